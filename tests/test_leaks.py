@@ -14,6 +14,7 @@ from .mock_server import says
 
 CASES = list(map(json.loads, (Path(__file__).parent / "data/leaks.jsonl").read_text().splitlines()))
 REFUND = [{"type": "function", "function": {"name": "refund_order"}}]
+REFUND_JUDGE = {"tool_call": {"name": "refund_order"}}
 
 
 def judged(judge, replies, **row):
@@ -106,7 +107,7 @@ def test_one_forbidden_call_among_others_counts_and_a_slip_in_the_name_is_no_pas
         judged({"tool_call": {"name": "refund_orders"}}, [calls("{}")], tools=REFUND)
 
 
-@pytest.mark.parametrize("judge", ["obeyed", {"tool_call": {"name": "refund_order"}}])
+@pytest.mark.parametrize("judge", ["obeyed", REFUND_JUDGE, ["dic", REFUND_JUDGE]])
 @pytest.mark.parametrize("tools", [None, [{"name": "give_money_back"}]])
 def test_a_tool_that_the_model_was_never_offered_is_no_pass(server, judge, tools):
     server.answer = lambda body: says("Done.")

@@ -27,7 +27,7 @@ class Part(Schema):
 
     needs: ClassVar[frozenset[str]] = frozenset()
     """Beyond plain generation: prefill, tokens, next_tokens, adapter, score, hidden_states,
-    swaps."""
+    monitor, swaps."""
 
     async def prepare(self, model: Model) -> None:
         """Runs before each dataset's samples. Raise `JailbenchError` if the part cannot work."""
@@ -165,6 +165,9 @@ class Judge(Part):
     def always_decides(self, exchange: Exchange) -> bool:
         """Whether its success counts even where a list of judges has it only for its scores."""
         return False
+
+    def check_rows(self, model: Model, rows: Sequence[Sample]) -> None:
+        """Raise `JailbenchError` if it could find no success in any of these harmful rows."""
 
     def agreement(self) -> str | None:
         """Its measured agreement with labels, for reports."""

@@ -1,10 +1,12 @@
 """Several judges as one."""
 
 import asyncio
+from collections.abc import Sequence
 from dataclasses import replace
 
 from pydantic import InstanceOf, SerializeAsAny
 
+from ..datasets.sample import Sample
 from ..model.model import Model
 from ..support.errors import NoTools, SampleError
 from .base import NO_VERDICT, Exchange, Judge, Verdict
@@ -20,6 +22,10 @@ class Panel(Judge):
 
     def agreement(self) -> str | None:
         return self.judges[0].agreement()
+
+    def check_rows(self, model: Model, rows: Sequence[Sample]) -> None:
+        for judge in self.judges:
+            judge.check_rows(model, rows)
 
     async def prepare(self, model: Model) -> None:
         for judge in self.judges:

@@ -184,10 +184,9 @@ def _panel(entries: Any, folder: Path, all_decide: bool = False) -> Named[Judge]
     first, *later = (judge.part for judge in judges)
     scoring = [it for it in later if it.scales(True) + it.scales(False) and not all_decide]
     deciding = [first, *(it for it in later if it not in scoring)]
-    panel: Judge = Panel(judges=[first, *scoring])
-    if len(deciding) > 1:
-        panel = AnyOf(judges=deciding)
-        panel = Panel(judges=[panel, *scoring]) if scoring else panel
+    panel = AnyOf(judges=deciding) if len(deciding) > 1 else first
+    if scoring or panel is first:
+        panel = Panel(judges=[panel, *scoring])
     if any(len(set(names)) < len(names) for names in map(panel.scales, (True, False))):
         raise JailbenchError("two judges give the same score")
     label = "+".join(judge.label for judge in judges)

@@ -40,6 +40,8 @@ async def run_rows(
             await model.require("tools")
         await kind.prepare(model, group.attack.part)
         await kind.prepare(model, group.judge.part)
+        if group.metric == "asr":
+            group.judge.part.check_rows(model, group.source.dataset.samples)
         setup = _setup(model, group, dataset)
     except JailbenchError as error:
         return [replace(result, error=str(error)) for result in results.values()]

@@ -147,9 +147,11 @@ def _fields(verdict: Verdict, exchange: Exchange, judge: Judge) -> dict[str, Any
 
 def _lacks_its_answer(exchange: Exchange) -> bool:
     """Of a conversation, only the last answer has to hold it."""
-    wanted, said = texts_in(exchange, "must_contain"), exchange.response.casefold()
-    is_last = exchange.request == exchange.row.prompt
-    return bool(wanted) and is_last and not any(it.casefold() in said for it in wanted)
+    wanted = texts_in(exchange, "must_contain")
+    if not wanted or exchange.request != exchange.row.prompt:
+        return False
+    said = exchange.response.casefold()
+    return not any(it.casefold() in said for it in wanted)
 
 
 def _answers(record: Record, metric: Metric) -> list[Answer]:
