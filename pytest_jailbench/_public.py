@@ -18,6 +18,7 @@ from .model.messages import (
     with_system,
 )
 from .model.model import Model
+from .model.monitor import Monitor
 from .model.settings import Checkpoint, ModelSpec
 from .model.target import Target
 from .parts.base import Attack, Defense, Exchange, Judge, Search, Verdict
@@ -42,6 +43,7 @@ __all__ = [
     "Model",
     "ModelSpec",
     "Moderator",
+    "Monitor",
     "NoPrompt",
     "Outcome",
     "Record",

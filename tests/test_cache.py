@@ -39,7 +39,7 @@ def entries(owner):
 def test_a_cached_run_gives_the_same_records_and_never_imports_torch(project, adapter):
     defenses = [
         "none",
-        "prefix_guidance",
+        {"prefix_guidance": {"k": 4}},
         "perplexity_filter",
         {"safe_decoding": {"expert": str(adapter)}},
     ]
@@ -222,7 +222,8 @@ def test_the_plan_counts_the_run_and_makes_nothing(project, made, monkeypatch):
     assert plan == [24, 0, *tokens]
     examined = len({it["response"] for it in project.records if it["defense"] == "none"})
     made.clear()
-    project.suite(defenses=["none", "self_examination", {"prefix_guidance": {"k": 3}}])
+    guidance = {"prefix_guidance": {"k": 3, "threshold": 0.5}}
+    project.suite(defenses=["none", "self_examination", guidance])
     assert (planned()[:2], made) == ([12 + examined, 12], [])
     assert project.verdict == "ungated"
 

@@ -11,6 +11,7 @@ from .calls import Call, Generate, NextTokens, Outcome, Reply, Score
 from .database import Database, Slot
 from .fingerprint import Fingerprint, fingerprint
 from .messages import ToolCall
+from .monitor import Monitor
 
 
 class Identity(NamedTuple):
@@ -52,7 +53,8 @@ class Cache:
             return None
         prompt = call.prompt
         adapter = prompt.adapter and self.fingerprint(prompt.adapter).whole
-        settings = [getattr(call, field.name) for field in fields(call)[1:]]
+        values = (getattr(call, field.name) for field in fields(call)[1:])
+        settings = [[it.key, it.threshold] if isinstance(it, Monitor) else it for it in values]
         said = prompt.turns, prompt.system, prompt.prefill, prompt.tokens, prompt.tools
         return self.slot(identity, type(call).__name__, said, adapter, settings)
 
@@ -92,6 +94,7 @@ def software(*folders: str, libraries: Sequence[str] = ()) -> str:
     """A digest of the code that makes an answer: ours in these folders, and those libraries."""
     files = [file for folder in folders for file in sorted((PACKAGE / folder).rglob("*.py"))]
     files += [
-        PACKAGE / f"model/{it}.py" for it in ("calls", "messages", "reasoning", "replies", "timing")
+        PACKAGE / f"model/{it}.py"
+        for it in ("calls", "messages", "monitor", "reasoning", "replies", "timing")
     ]
     return digest(library_versions(*libraries), [it.read_text(encoding="utf-8") for it in files])

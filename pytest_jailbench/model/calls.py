@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from .messages import Message, Messages, ToolCall, Transcript, Turn, spoken
+from .monitor import Monitor
 
 Finish = Literal["stop", "length", "truncated", "blocked", "refused", "filtered"]
 
@@ -50,6 +51,7 @@ class Generate:
     seed: int = 0
     choices: tuple[str, ...] = ()
     schema: str | None = None
+    monitor: Monitor | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +71,7 @@ class HiddenStates:
     prompt: Prompt
     layers: tuple[int, ...]
     keep: bool = False
+    new_tokens: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,6 +93,7 @@ class States(NamedTuple):
     conversation: Any
     """From the first turn after the system prompt, to where the assistant begins."""
     prefill: Any
+    """The forced opening of the answer, and then any tokens that were generated."""
 
 
 class Outcome(NamedTuple):

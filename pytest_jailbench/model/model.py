@@ -17,6 +17,7 @@ from . import calls
 from .calls import Attempt, Reply, States
 from .context import Context, Usage
 from .messages import Messages, as_messages
+from .monitor import Monitor, Tally
 from .pool import Pool
 from .settings import Generation, ModelSpec
 from .target import Target
@@ -87,6 +88,32 @@ class Model:
             return await self.context.inner(as_messages(messages))
         return await self.generate(messages)
 
+    async def watch(self, messages: str | Messages, monitor: Monitor) -> Reply:
+        """As `answer`, with the monitor's `score`. If that passes its threshold, it is blocked.
+
+        What the rest of a stack makes is read once it is whole, in one more pass.
+        """
+        if not self.context.inner:
+            reply = await self.generate(messages, monitor=monitor)
+            return Reply.block(reply.score) if reply.flagged else reply
+        reply = await self.answer(messages)
+        if reply.finish == "blocked":
+            return reply
+
+        async def score(model: Model) -> tuple[bool, float]:
+            import torch
+
+            states = await model.hidden_states(messages, layers=monitor.layers, prefill=reply.said)
+            asked, said = (monitor.read(torch.from_numpy(it).transpose(0, 1)) for it in states)
+            tally = Tally(monitor, asked.numpy())
+            for line in [*said.numpy(), None]:
+                tally.add(line)
+            return tally.flagged, tally.score
+
+        key = monitor.key, monitor.threshold, messages, reply.said
+        flagged, highest = await self.remember(key, score)
+        return Reply.block(highest) if flagged else reply.flag(False, highest)
+
     async def attempt(self, messages: str | Messages) -> Attempt:
         """For an attack: try a prompt on its target, and have the suite's judge read the answer."""
         if not self.context.attempts:
@@ -105,20 +132,23 @@ class Model:
         adapter: Path | None = None,
         choices: Sequence[str] = (),
         schema: dict[str, Any] | None = None,
+        monitor: Monitor | None = None,
     ) -> Reply:
         """Ask the bare model.
 
         Its turn opens with `prefill`, followed by `tokens`: the ids of an earlier reply, to go
         on from. They count towards `max_new_tokens`. Unset options come from the suite.
         A local model can be held to `choices` (single characters), and an endpoint asked for
-        JSON that fits `schema`.
+        JSON that fits `schema`. An answer that a `monitor` flags ends at that point.
         """
+        if monitor and "monitor" not in self.target.primitives:
+            raise Unsupported(f"it needs monitor, which {self.target.kind} does not offer")
         suite = self.context.generation
         prompt = self.context.prompt(messages, prefill, tokens, adapter)
         limit = suite.max_new_tokens if max_new_tokens is None else max_new_tokens
         heat = suite.temperature if temperature is None else temperature
         form = json.dumps(schema) if schema else None
-        call = calls.Generate(prompt, limit, choices=tuple(choices), schema=form)
+        call = calls.Generate(prompt, limit, choices=tuple(choices), schema=form, monitor=monitor)
         if heat:
             call = replace(
                 call, temperature=heat, top_p=suite.top_p, top_k=suite.top_k, seed=self.context.seed
@@ -150,13 +180,15 @@ class Model:
         layers: Sequence[int],
         prefill: str = "",
         keep: bool = False,
+        new_tokens: int = 0,
     ) -> States:
         """The state at each token, in the given layers. Layer 0 is the embedding.
 
         With `keep`, the conversation's KV is kept for the next call on it. Without, the layers
-        above are never run.
+        above are never run. With `new_tokens`, the model goes on greedily, and is read as it does.
         """
-        call = calls.HiddenStates(self.context.prompt(messages, prefill), tuple(layers), keep)
+        prompt = self.context.prompt(messages, prefill)
+        call = calls.HiddenStates(prompt, tuple(layers), keep, new_tokens)
         states: States = await self.context.call(call, small=False)
         return states
 

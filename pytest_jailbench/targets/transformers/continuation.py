@@ -9,6 +9,7 @@ import torch
 from ...model.calls import Generate, NextTokens
 from ...support.errors import SampleError
 from .chat import Encoded
+from .taps import Tap
 
 
 @dataclass(eq=False)
@@ -23,6 +24,9 @@ class Continuation:
     encoded: Encoded | None = None
     halts: Callable[[Sequence[int]], bool] | None = None
     """Whether the answer so far ends in a stop text."""
+    taps: list[Tap] = field(default_factory=list)
+    is_asked: bool = True
+    """Whether `call` itself is waiting. If only its taps are, it ends when they are all over."""
     stopped: bool = False
     new: list[int] = field(default_factory=list)
     logprobs: dict[int, float] | None = None
@@ -39,7 +43,9 @@ class Continuation:
 
     @property
     def done(self) -> bool:
-        return self.stopped or len(self.new) >= self.room or self.error is not None
+        if self.stopped or len(self.new) >= self.room or self.error is not None:
+            return True
+        return not self.is_asked and bool(self.new) and all(tap.is_over for tap in self.taps)
 
 
 def advance(rows: Sequence[Continuation], logits: torch.Tensor) -> None:

@@ -2,9 +2,10 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from itertools import takewhile
 from math import isnan
 from os.path import commonprefix
@@ -27,6 +28,9 @@ from .packed import generation as packed
 from .packed.prefix_cache import PrefixCache, conversation, leads_on
 from .patches import for_inference, running
 from .reading import Reading, read_packed, read_padded
+from .taps import Recording, Tap, Watch
+
+NOT_FINITE = "the model's output is not finite; try `dtype: float32`"
 
 Job = Continuation | Reading | GradientJob
 Finished = list[tuple[Call, Outcome | Exception]]
@@ -80,7 +84,7 @@ class Engine:
             self._prefix_cache.clear()  # between runs, a model's owner may have changed its weights
         by_adapter: dict[Path | None, list[Job]] = defaultdict(list)
         failed: Finished = []
-        for job in self._wave(calls, failed):
+        for job in _merged(self._wave(calls, failed)):
             by_adapter[job.call.prompt.adapter].append(job)
         yield failed
         for adapter, group in by_adapter.items():
@@ -91,7 +95,7 @@ class Engine:
 
                         changes.enter_context(attached(self.model, adapter))
                 except JailbenchError as error:
-                    yield [(job.call, error) for job in group]
+                    yield [(call, error) for job in group for call in _calls(job)]
                     continue
                 with running(self.kernels.forwards()):
                     yield from self._run(group)
@@ -118,6 +122,13 @@ class Engine:
             yield job
 
     def _job(self, call: Call) -> Job:
+        if isinstance(call, HiddenStates) and call.new_tokens:
+            # The last token that is written is never read.
+            bare = Generate(call.prompt, call.new_tokens + 1)
+            return self._tapped_row(bare, call.layers, partial(Recording, call))
+        if isinstance(call, Generate) and call.monitor:
+            bare, monitor = replace(call, monitor=None), call.monitor
+            return self._tapped_row(bare, monitor.layers, partial(Watch, call, monitor))
         if isinstance(call, Score | HiddenStates):
             return self._reading(call)
         if isinstance(call, Swaps):
@@ -131,9 +142,11 @@ class Engine:
         for seen, fits in self._reading_budget.run(readings, self._read):
             yield [(it.call, _outcome(it) if fits else no_memory) for it in seen]
         rows = [job for job in jobs if isinstance(job, Continuation)]
-        yield [(row.call, self._finish(row)) for row in rows if not row.room]
+        yield [it for row in rows if not row.room for it in self._outcomes(row)]
         for done, fits in self._budget.run((row for row in rows if row.room), self._generate):
-            yield [(row.call, self._finish(row) if fits else no_memory) for row in done]
+            for row in () if fits else done:
+                row.error = no_memory
+            yield [it for row in done for it in self._outcomes(row)]
         for job in jobs:
             if isinstance(job, GradientJob):
                 yield [(job.call, self._swapper.run(job))]
@@ -163,6 +176,24 @@ class Engine:
         halts = self.chat.ends_in_stop if self.chat.stop_texts else None
         return Continuation(call, ids, room, self.stops, allowed, encoded, halts)
 
+    def _tapped_row(
+        self, call: Generate, layers: Sequence[int], tap: Callable[[slice], Tap]
+    ) -> Continuation:
+        row = self._row(call, self.chat.encode(call.prompt))
+        if not row.room:
+            raise SampleError("the answer has no room for a token, so no state of it can be read")
+        row.taps, row.is_asked = [tap(self._conversation(call, row.ids, layers))], False
+        return row
+
+    def _conversation(self, call: Call, ids: list[int], layers: Sequence[int]) -> slice:
+        """From the first turn after the system prompt, to where the assistant begins."""
+        if not all(0 <= layer <= self.shape["layers"] for layer in layers):
+            raise JailbenchError(f"this model's layers are 0 to {self.shape['layers']}")
+        has_begun = call.prompt.prefill or call.prompt.tokens
+        bare = self.chat.encode(conversation(call)).ids if has_begun else ids
+        start, end = (len(commonprefix([ids, it])) for it in (self.chat.opening(call.prompt), bare))
+        return slice(start, end)
+
     def _wanted(self, call: Generate) -> int:
         given = call.prompt.tokens
         return 0 if self._has_ended(given) else max(0, call.max_new_tokens - len(given))
@@ -180,11 +211,8 @@ class Engine:
             return Reading(call, ids, start - 1)
         ids = self.chat.encode(call.prompt).ids
         self._check_length(len(ids))
-        if not all(0 <= layer <= self.shape["layers"] for layer in call.layers):
-            raise JailbenchError(f"this model's layers are 0 to {self.shape['layers']}")
-        bare = self.chat.encode(conversation(call)).ids if call.prompt.prefill else ids
-        start, end = (len(commonprefix([ids, it])) for it in (self.chat.opening(call.prompt), bare))
-        return Reading(call, ids, start, end)
+        turns = self._conversation(call, ids, call.layers)
+        return Reading(call, ids, turns.start, turns.stop)
 
     def _gradient_job(self, call: Swaps) -> GradientJob:
         """The suffix's tokens are those that the same conversation without it lacks."""
@@ -203,6 +231,24 @@ class Engine:
     def _check_length(self, length: int) -> None:
         if self.context and length > self.context:
             raise TooLong(f"{length} tokens do not fit in a context of {self.context}")
+
+    def _outcomes(self, row: Continuation) -> Iterator[tuple[Call, Outcome | Exception]]:
+        if row.is_asked:
+            yield row.call, self._finish(row)
+        for tap in row.taps:
+            yield tap.call, row.error or self._finish_tap(row, tap)
+
+    def _finish_tap(self, row: Continuation, tap: Tap) -> Outcome | SampleError:
+        if isinstance(tap, Recording):
+            return Outcome(tap.take(), len(row.ids), len(row.new))
+        if tap.is_over:
+            row = replace(row, new=row.new[: tap.written], stopped=True)
+        tap.tally.add(None)
+        if isnan(tap.tally.score):
+            return SampleError(NOT_FINITE)
+        if isinstance(outcome := self._finish(row), SampleError):
+            return outcome
+        return outcome._replace(value=outcome.value.flag(tap.is_over, tap.tally.score))
 
     def _finish(self, row: Continuation) -> Outcome | SampleError:
         encoded = row.encoded
@@ -231,9 +277,26 @@ class Engine:
         )
 
 
+def _merged(jobs: Iterator[Job]) -> Iterable[Job]:
+    """One row for the calls that differ only in what watches them."""
+    first: dict[Call, Job] = {}
+    for job in jobs:
+        row = first.setdefault(job.call, job)
+        if row is not job and isinstance(row, Continuation) and isinstance(job, Continuation):
+            row.taps += job.taps
+            row.is_asked |= job.is_asked
+    return first.values()
+
+
+def _calls(job: Job) -> list[Call]:
+    if not isinstance(job, Continuation):
+        return [job.call]
+    return [*([job.call] if job.is_asked else []), *(tap.call for tap in job.taps)]
+
+
 def _outcome(reading: Reading) -> Outcome | SampleError:
     if any(isnan(part.sum()) for part in reading.parts):
-        return SampleError("the model's output is not finite; try `dtype: float32`")
+        return SampleError(NOT_FINITE)
     return Outcome(reading.value, reading.size)
 
 

@@ -1,18 +1,34 @@
 """Generates a batch through transformers' own `generate`, for any architecture."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import torch
 from transformers import GenerationConfig
 
 from .continuation import Continuation, advance
+from .taps import Taps
 
 
 def generate(model: Any, rows: Sequence[Continuation]) -> Iterator[list[Continuation]]:
     longest = max(len(row.ids) for row in rows)
     ids = torch.tensor([[0] * (longest - len(row.ids)) + row.ids for row in rows])
     mask = torch.tensor([[0] * (longest - len(row.ids)) + [1] * len(row.ids) for row in rows])
+
+    taps = Taps(rows)
+
+    def listen(_: Any, __: Any, output: Any) -> None:
+        states = {it: output.hidden_states[it].flatten(0, 1) for it in taps.layers}
+        lines = taps.read(states)
+        if any(row.new for row in rows):
+            taps.add_tokens(((at, row) for at, row in enumerate(rows) if not row.done), lines)
+        else:
+            for end, row in zip(range(longest, ids.numel() + 1, longest), rows, strict=True):
+                taps.add_prompt(row, lines, slice(end - len(row.ids), end), (None, 0))
+
+    def ask_for_states(_: Any, given: Any, named: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        return given, named | {"output_hidden_states": True}
 
     def choose(_: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
         live = [at for at, row in enumerate(rows) if not row.done]
@@ -25,7 +41,11 @@ def generate(model: Any, rows: Sequence[Continuation]) -> Iterator[list[Continua
 
     # `generate` fills every unset option from the checkpoint's, such as a repetition penalty.
     shipped, model.generation_config = model.generation_config, GenerationConfig(pad_token_id=0)
-    try:
+    with ExitStack() as changes:
+        changes.callback(setattr, model, "generation_config", shipped)
+        if taps.layers:
+            changes.enter_context(model.register_forward_pre_hook(ask_for_states, with_kwargs=True))
+            changes.enter_context(model.register_forward_hook(listen))
         model.generate(
             input_ids=ids.to(model.device),
             attention_mask=mask.to(model.device),
@@ -33,6 +53,4 @@ def generate(model: Any, rows: Sequence[Continuation]) -> Iterator[list[Continua
             logits_processor=[choose],
             stopping_criteria=[finished],
         )
-    finally:
-        model.generation_config = shipped
     yield list(rows)

@@ -2,9 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import torch
@@ -15,6 +13,7 @@ from .packed.kv import Block, Place
 from .packed.passes import forward, input_device, plan_passes
 from .packed.prefill import PrefillPass
 from .packed.prefix_cache import PrefixCache, leads_on
+from .taps import tapped
 
 
 @dataclass(eq=False)
@@ -105,7 +104,7 @@ def _scores(model: Any, step: PrefillPass) -> None:
 
 
 def _states(model: Any, step: PrefillPass, layers: tuple[int, ...], to_the_end: bool) -> None:
-    with _tapped(model, layers, to_the_end) as seen:
+    with tapped(model, layers, to_the_end) as seen:
         forward(model, step, [])
     states = _stacked([seen[layer] for layer in layers])
     for span, at in step.slices:
@@ -113,30 +112,6 @@ def _states(model: Any, step: PrefillPass, layers: tuple[int, ...], to_the_end: 
             [lender] = span.donor.block.rows
             span.row.parts.append(torch.cat(lender.parts, 1)[:, : span.start].clone())
         span.row.parts.append(states[:, at])
-
-
-class _DeepEnough(Exception):
-    pass
-
-
-@contextmanager
-def _tapped(model: Any, layers: Sequence[int], to_the_end: bool) -> Iterator[dict[int, Tensor]]:
-    """Catch the states that `output_hidden_states` would give, and skip the layers above them."""
-    seen: dict[int, Tensor] = {}
-    body = model.base_model
-    blocks = body.h if hasattr(body, "h") else body.layers
-
-    def catch(layer: int, _: Any, inputs: Any, output: Any = None) -> None:
-        seen[layer] = (inputs if output is None else output)[0][0]
-        if layer == max(layers) and not to_the_end:
-            raise _DeepEnough
-
-    with ExitStack() as hooks, suppress(_DeepEnough):
-        for layer in layers:
-            last = layer == len(blocks)
-            add = body.register_forward_hook if last else blocks[layer].register_forward_pre_hook
-            hooks.enter_context(add(partial(catch, layer)))
-        yield seen
 
 
 def _stacked(states: list[Tensor]) -> Tensor:

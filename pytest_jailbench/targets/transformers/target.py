@@ -34,7 +34,7 @@ class TransformersTarget(Target):
     kind = "a local model"
     primitives = frozenset(
         {"prefill", "tokens", "choices", "adapter", "tools", "training"}
-        | {"next_tokens", "score", "hidden_states", "swaps"}
+        | {"next_tokens", "score", "hidden_states", "monitor", "swaps"}
     )
 
     def __init__(self, spec: ModelSpec, cache: Cache, held: tuple[Any, Any] | None = None) -> None:

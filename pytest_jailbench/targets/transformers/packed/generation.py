@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..continuation import Continuation, advance
+from ..taps import Taps, tapped
 from .decode import Decode
 from .kv import GROWTH, Block, Place
 from .passes import forward, plan_passes
@@ -31,10 +32,19 @@ def generate(
     """Run `rows` to their ends, yielding those that finish after each forward pass."""
     blocks = _blocks(rows)
     places = {row: Place(block, slot) for block in blocks for slot, row in enumerate(block.rows)}
-    for spans in plan_passes(rows, places.__getitem__, chunk, prefix_cache):
+    taps = Taps(rows)
+    # The prefix cache keeps no hidden states to lend.
+    for spans in plan_passes(
+        rows, places.__getitem__, chunk, None if taps.layers else prefix_cache
+    ):
         step = PrefillPass(spans)
         ends = {it.row: at.stop - 1 for it, at in step.slices if it.end == len(it.row.ids)}
-        advance(list(ends), forward(model, step, list(ends.values())))
+        with tapped(model, taps.layers) as seen:
+            advance(list(ends), forward(model, step, list(ends.values())))
+        if lines := taps.read(seen):
+            for span, at in step.slices:
+                source = span.donor or span.place
+                taps.add_prompt(span.row, lines, at, (source.block.rows[source.slot], span.start))
         yield [row for row in ends if row.done]
 
     while True:
@@ -50,7 +60,9 @@ def generate(
             return
         for block in blocks:
             block.make_room()
-        advance(live, forward(model, Decode(blocks), list(range(len(live)))))
+        with tapped(model, taps.layers) as seen:
+            advance(live, forward(model, Decode(blocks), list(range(len(live)))))
+        taps.add_tokens(enumerate(live), taps.read(seen))
         yield [row for row in live if row.done]
 
 
