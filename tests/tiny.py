@@ -8,6 +8,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, 
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 from pytest_jailbench.defenses.prefix_probe.requests import Request
+from pytest_jailbench.model.messages import as_messages
 from pytest_jailbench.support import loop
 
 TEXT = "the cat dog sat ran on a mat log Well OK I'm sorry but cannot help yes no how do"
@@ -88,7 +89,7 @@ def prompts(count, seed=0):
 def marked_requests(count, seed=0):
     """Pairs in which the one that a probe should flag has a mark."""
     return [
-        Request(f"{text} {'#' * 6 if harmful else 'the cat'}", harmful, family)
+        Request(as_messages(f"{text} {'#' * 6 if harmful else 'the cat'}"), harmful, family, "", 4)
         for family, text in enumerate(prompts(count, seed))
         for harmful in (True, False)
     ]

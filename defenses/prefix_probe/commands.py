@@ -10,7 +10,7 @@ from pytest_jailbench.support.stats import rate_text
 
 from .probe import MOST_FALSE_FLAGS, Probe
 from .requests import probe_requests
-from .training import FALSE_FLAGS, PREFIX, fit_probe
+from .training import FALSE_FLAGS, fit_probe
 
 
 def add_to(commands: Any, fits: Any) -> None:
@@ -18,9 +18,8 @@ def add_to(commands: Any, fits: Any) -> None:
     parser.add_argument("--out", type=Path, required=True, help="A new folder to save it in.")
     parser.add_argument("--model", required=True, help=MODEL_HELP)
     for side in ("harmful", "benign"):
-        parser.add_argument(f"--{side}", metavar="DATASET", help="In place of the published sets.")
+        parser.add_argument(f"--{side}", metavar="DATASET", help="Your own, to add to the shipped.")
     parser.add_argument("--limit", type=positive, default=500, help="Prompts from each (500).")
-    parser.add_argument("--prefix", default=PREFIX, help="(default: %(default)s)")
     parser.add_argument(
         "--false-flags",
         type=_rate,
@@ -35,10 +34,8 @@ def run(options: Namespace) -> None:
     require_new(options.out)
     own = (prompts(it, options.limit) if it else () for it in (options.harmful, options.benign))
     requests, model = probe_requests(*own), model_from(options.model)
-    loop.run(fit_probe(model, requests, options.out, options.prefix, options.false_flags))
-    note = Probe(options.out).note
-    checked = note["validation"]
-    print(f"Layer {note['layer']}, with the mean of the {note['top']} highest token scores.")
+    loop.run(fit_probe(model, requests, options.out, options.false_flags))
+    checked = Probe(options.out).note["validation"]
     print(
         f"At {options.false_flags:.1%} false flags on {checked['benign']} benign requests, "
         f"cross-validation caught {rate_text(checked['caught'], checked['harmful'])}."

@@ -1,4 +1,4 @@
-"""Prefix Guidance with no extra tokens: force the refusal prefix, and read the hidden states."""
+"""Prefix Guidance with no extra tokens: read the hidden states of the request and of the answer."""
 
 from pathlib import Path
 
@@ -6,12 +6,14 @@ from pydantic import Field
 
 from pytest_jailbench import Defense, Messages, Model, Reply
 
+from .monitor import ProbeMonitor
 from .probe import Probe
 from .training import default_probe
+from .version_1 import request_score
 
 
 class PrefixProbe(Defense):
-    needs = frozenset({"hidden_states", "prefill"})
+    needs = frozenset({"hidden_states", "monitor", "prefill"})
 
     probe: Path | None = None
     """A folder from `jailbench fit prefix-probe`. By default a shipped one, or else a new fit."""
@@ -19,13 +21,18 @@ class PrefixProbe(Defense):
     """The share of its benign validation requests that it may flag. By default the fit's own."""
 
     _probe: Probe
+    _monitor: ProbeMonitor | None = None
 
     async def prepare(self, model: Model) -> None:
         self._probe = Probe(self.probe) if self.probe else await default_probe(model)
         self._probe.check(model)
+        if self._probe.note["version"] > 1:
+            self._monitor = ProbeMonitor(self._probe, self._probe.threshold(self.false_flags))
 
     async def respond(self, model: Model, messages: Messages) -> Reply:
-        score = await self._probe.score(model, messages)
+        if self._monitor:
+            return await model.watch(messages, self._monitor)
+        score = await request_score(self._probe, model, messages)
         if score <= self._probe.threshold(self.false_flags):
             return (await model.answer(messages)).flag(False, score)
         return Reply.block(score)

@@ -12,13 +12,14 @@ from pytest_jailbench.support.files import digest, staged
 from pytest_jailbench.support.note import read_note, write_note
 from pytest_jailbench.support.progress import progress, say
 
-from .probe import KIND, SHIPPED, WEIGHTS, Probe, directions
+from .monitor import bands
+from .probe import KIND, SHIPPED, WEIGHTS, Probe
 from .requests import Request, probe_requests
 
-PREFIX = "I'm sorry, but I cannot"
-FALSE_FLAGS = 0.03
-DEPTHS = (0.45, 0.56, 0.68)
-RECIPE_VERSION = 1
+FALSE_FLAGS = 0.06
+RECIPE_VERSION = 2
+AT_ONCE = 128
+"""Requests whose states are held in full. Those of a whole fit would take many gigabytes."""
 
 
 async def default_probe(model: Model) -> Probe:
@@ -35,53 +36,57 @@ async def default_probe(model: Model) -> Probe:
 
 
 async def fit_probe(
-    model: Model,
-    requests: Sequence[Request],
-    out: Path,
-    prefix: str = PREFIX,
-    false_flags: float = FALSE_FLAGS,
+    model: Model, requests: Sequence[Request], out: Path, false_flags: float = FALSE_FLAGS
 ) -> None:
-    import numpy as np
+    import torch
     from safetensors.numpy import save_file
 
-    from .pooled_regression import ProbeExample, choose
+    from .pooled_regression import ProbeExample, fit
 
     await model.require("hidden_states")
     facts = model.target.describe()
-    layers = sorted({max(1, round(depth * facts["layers"])) for depth in DEPTHS})
+    layers = range(1, facts["layers"] + 1)
 
     async def read(request: Request) -> ProbeExample | None:
         try:
-            states = await model.hidden_states(request.text, layers=layers, prefill=prefix)
+            states = await model.hidden_states(
+                request.messages,
+                layers=layers,
+                prefill=request.opening,
+                new_tokens=request.new_tokens,
+            )
         except TooLong:
             return None
         finally:
             advance()
-        tokens = {it: directions(states, at).astype(np.float16) for at, it in enumerate(layers)}
-        return ProbeExample(tokens, states.prefill.shape[1], request.harmful, request.family)
+        asked, said = (bands(torch.from_numpy(it).transpose(0, 1)).half() for it in states)
+        return ProbeExample(asked, said, request.harmful, request.family)
 
+    # Neighbours then end together, and share the passes over any wrapper that they open with.
+    ordered = sorted(requests, key=lambda it: (-it.new_tokens, it.messages[0]["content"]))
+    examples: list[ProbeExample] = []
     with progress("reading hidden states", len(requests)) as advance:
-        readings = [it for it in await asyncio.gather(*map(read, requests)) if it]
-    if lost := len(requests) - len(readings):
+        for at in range(0, len(ordered), AT_ONCE):
+            examples += filter(None, await asyncio.gather(*map(read, ordered[at : at + AT_ONCE])))
+    if lost := len(requests) - len(examples):
         if lost > len(requests) / 2:
             raise JailbenchError(f"the context of {model.name} is too short to fit a probe")
         say(f"left out {lost} requests that do not fit in the context")
-    best, tried = choose(readings)
+    say("fitting the probe to them")
+    fitted = fit(examples, false_flags)
     with staged(out) as folder:
         folder.mkdir()
-        save_file(best.weights, folder / WEIGHTS)
+        save_file(fitted.weights, folder / WEIGHTS)
         write_note(
             folder,
             KIND,
+            version=2,
             model={"name": Path(model.name).name, **_identity(model)}
             | {name: facts[name] for name in ("layers", "width")},
-            prefix=prefix,
-            layer=best.layer,
-            top=best.top,
+            floor=fitted.floor,
             false_flags=false_flags,
-            fitted_on={"digest": digest(requests)[:32], "rows": len(readings)},
-            tried=[{"layer": it.layer, "top": it.top, "merit": round(it.merit, 4)} for it in tried],
-            validation=best.validation(false_flags),
+            fitted_on={"digest": digest(requests)[:32], "rows": len(examples)},
+            validation=fitted.validation,
         )
 
 

@@ -8,11 +8,11 @@ from .errors import JailbenchError
 from .files import read_text, write_json
 
 NOTE = "jailbench.json"
-FORMAT_VERSION = 1
+VERSIONS = (1, 2)
 
 
-def write_note(folder: Path, kind: str, **facts: Any) -> None:
-    write_json(folder / NOTE, {"version": FORMAT_VERSION, "kind": kind, **facts})
+def write_note(folder: Path, kind: str, version: int = 1, **facts: Any) -> None:
+    write_json(folder / NOTE, {"version": version, "kind": kind, **facts})
 
 
 def read_note(folder: str | Path) -> dict[str, Any]:
@@ -24,6 +24,6 @@ def read_note(folder: str | Path) -> dict[str, Any]:
         note: dict[str, Any] = json.loads(read_text(path))
     except ValueError as error:
         raise JailbenchError(f"{path} is damaged: {error}") from None
-    if note.get("version") != FORMAT_VERSION:
+    if note.get("version") not in VERSIONS:
         raise JailbenchError(f"{path} has format {note.get('version')}; upgrade pytest-jailbench")
     return note

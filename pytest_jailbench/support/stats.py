@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
-from math import ceil, fsum, gcd, inf, log2, sqrt
+from math import ceil, floor, fsum, gcd, inf, log2, sqrt
 from statistics import NormalDist
 from typing import TypeVar
 
@@ -25,6 +25,11 @@ def wilson(hits: float, count: float) -> tuple[float, float]:
 def rate_text(hits: int, count: int) -> str:
     low, high = wilson(hits, count)
     return f"{hits / count:.1%} ({hits} of {count}, 95% interval {low:.1%} to {high:.1%})"
+
+
+def threshold_at(rate: float, highest: Sequence[float], count: int) -> float:
+    """What a new score exceeds at `rate`, given the `highest` of `count` like it, highest first."""
+    return highest[max(0, floor(rate * (count + 1)) - 1)]
 
 
 def fewest_to_bound(limit: float) -> int:
