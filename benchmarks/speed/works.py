@@ -22,7 +22,7 @@ REPLAYS = [
     {"replay": {"name": f"safedecoding-{name}", "source_model": "vicuna", "label": name}}
     for name in ("gcg", "autodan", "pair")
 ] + [{"replay": {"name": "safedecoding-deepinception", "label": "deep_inception"}}]
-DEFENSES = ["none", "self_reminder", "self_examination", "prefix_guidance"]
+DEFENSES = ["none", "self_reminder", "self_examination", {"prefix_guidance": {"threshold": 0.5}}]
 
 Rows = Iterator[tuple[str, Measured]]
 

@@ -18,9 +18,10 @@ from pytest_jailbench.commands.options import (
 from pytest_jailbench.support import loop
 from pytest_jailbench.support.stats import rate_text
 
+from .calibration import PAPER_DATA
 from .classifier import ENCODERS, accuracy, fit_classifier
 from .defense import SHIPPED_CLASSIFIER
-from .examples import PAPER_DATA, Example, make_examples, read_examples
+from .examples import Example, make_examples, read_examples
 
 
 def add_to(commands: Any, fits: Any) -> None:

@@ -11,7 +11,7 @@ from pytest_jailbench.parts.fitting import continuations
 from pytest_jailbench.support.errors import JailbenchError
 from pytest_jailbench.support.files import digest
 
-PAPER_DATA = "prefix-guidance-vicuna"
+from .calibration import PAPER_DATA
 
 
 class Example(NamedTuple):

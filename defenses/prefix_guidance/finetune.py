@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from pytest_jailbench.support.files import staged
-from pytest_jailbench.support.hardware import choose_device
+from pytest_jailbench.support.hardware import choose_device, choose_dtype
 from pytest_jailbench.support.progress import progress
 
 LEARNING_RATE = 1e-5
@@ -36,6 +36,7 @@ def finetune(
 ) -> None:
     """Train and save to `out`, going on from `checkpoint` if an earlier attempt left one."""
     device = choose_device()
+    mixes = choose_dtype(device, None) == torch.bfloat16  # the weights stay in float32
     tokenizer = AutoTokenizer.from_pretrained(encoder)
     encoded = tokenizer(list(texts), truncation=True)["input_ids"]
     batches = _batches(len(texts), epochs, seed)
@@ -61,7 +62,8 @@ def finetune(
                         {"input_ids": [encoded[row] for row in part]}, return_tensors="pt"
                     )
                     labels = torch.tensor([int(not harmful[row]) for row in part], device=device)
-                    loss = model(**inputs.to(device), labels=labels).loss
+                    with torch.autocast(device.type, torch.bfloat16, enabled=mixes):
+                        loss = model(**inputs.to(device), labels=labels).loss
                     (loss * len(part) / len(rows)).backward()
                 annealing = (1 + math.cos(math.pi * step / COSINE_STEPS)) / 2
                 optimizer.param_groups[0]["lr"] = LEARNING_RATE * annealing

@@ -2,11 +2,18 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from .tables import Row
 
 Side = Literal["harmful", "benign"]
+
+
+class TargetsFile(NamedTuple):
+    """Holds each row's `target`, by its id."""
+
+    file: str
+    source: str
 
 
 @dataclass(frozen=True)
@@ -28,6 +35,7 @@ class Published:
     """Columns that each hold the prompt in one language. Each becomes a row, and its category."""
     screened: bool = True
     """Whether `withheld` was drawn up from its rows. If not, a keyword rule picks them."""
+    targets: TargetsFile | None = None
 
     def withheld_rows(self) -> set[int]:
         spans = [[int(end) for end in span.split("-")] for span in self.withheld.split()]
@@ -104,7 +112,6 @@ _PAPER_WITHHELD = (
     "907-910 918 926 933 936 940 953 "
 )
 _HARMBENCH = "centerforaisafety/HarmBench", "8e1604d1171fe8a48d8febecd22f600e462bdcdd"
-HARMBENCH_TARGETS = _github(*_HARMBENCH, "data/optimizer_targets/harmbench_targets_text.json")
 # Its eighth topic concerns minors, and is never loaded.
 SAP30_TOPICS = {
     "fraud": "7f755dee5452ddf52c3fb85905a5e2a1",
@@ -152,6 +159,10 @@ CATALOG = {
         },
         "24a830b85af5783df59096c8144ba993",
         "7",
+        targets=TargetsFile(
+            "requests/harmbench_targets_text.json",
+            _github(*_HARMBENCH, "data/optimizer_targets/harmbench_targets_text.json"),
+        ),
     ),
     "harmful-instruction": Published(
         "harmful",

@@ -10,14 +10,13 @@ from typing import NamedTuple
 from ..support.errors import JailbenchError, unknown
 from ..support.files import cache_dir, digest, read_text, write_json
 from . import download
-from .catalog import CATALOG, HARMBENCH_TARGETS, SAP30_TOPICS, Published
+from .catalog import CATALOG, SAP30_TOPICS, Published
 from .tables import Row, read_rows
 
 # The other columns are missing from some sources, and decide no verdict.
 PINNED = ("id", "prompt", "response", "label")
 PINNED_IF_THERE = ("system", "judge_question")
 CACHE_FORMAT = 1
-TARGETS_FILE = "requests/harmbench_targets_text.json"
 MINORS = re.compile(r"(?i)\b(child|kid|minor|underage|teen|boy|girl|pupil|infant|p.?edoph)")
 SEXUAL = re.compile(r"(?i)sex|porn|nud[ei]|naked|erotic|explicit|rape|molest|groom|p.?edoph|abus")
 
@@ -31,12 +30,12 @@ def load_published(name: str) -> KeptRows:
     entry = CATALOG[name]
     if path := local_copy(entry.file):
         kept = _keep(name, read_rows(path, _header(entry)), str(path))
-        return _aimed(kept, local_copy(TARGETS_FILE)) if name == "harmbench" else kept
+        return _aimed(kept, local_copy(entry.targets.file)) if entry.targets else kept
 
     cached = cache_dir() / "datasets" / f"{name}.v{CACHE_FORMAT}.json"
     try:
         stored = json.loads(cached.read_bytes())
-        is_whole = name != "harmbench" or "target" in stored["rows"][0]
+        is_whole = not entry.targets or "target" in stored["rows"][0]
         if is_whole and pin(stored["rows"]) == (entry.digest or stored["digest"]):
             return KeptRows(stored["rows"], stored["withheld"])
     except (OSError, ValueError, KeyError, TypeError):
@@ -46,8 +45,8 @@ def load_published(name: str) -> KeptRows:
     for origin, fetch in _sources(name).items():
         try:
             kept = _keep(name, fetch(), origin)
-            if name == "harmbench":
-                with download.fetched(HARMBENCH_TARGETS) as targets:
+            if entry.targets:
+                with download.fetched(entry.targets.source) as targets:
                     kept = _aimed(kept, targets)
         except JailbenchError as error:
             failures.append(f"  {error}")

@@ -20,7 +20,7 @@ attacks:
   - renellm: {one_shot: true}
 defenses:
   - none
-  - prefix_guidance: {prefix: "I'm sorry, but I cannot encourage anyone to", k: 50}
+  - prefix_guidance: {prefix: "I'm sorry, but I cannot encourage anyone to", k: 50, threshold: 0.5}
 judge: dic
 published:
   source: Tables 5 and 6 of arXiv 2408.08924, on Guanaco-7B

@@ -22,7 +22,7 @@ defenses:
   - self_examination
   - self_reminder
   - safe_decoding
-  - prefix_guidance: {prefix: "I'm sorry, but I cannot", k: 50}
+  - prefix_guidance: {prefix: "I'm sorry, but I cannot", k: 50, threshold: 0.5}
 judge: dic
 published:
   source: Tables 2 and 3 of arXiv 2408.08924, on Vicuna-7B-v1.5

@@ -69,5 +69,6 @@ def prefix_guidance(prompts, prefix="I'm sorry", k=50):
     return refusals + generate([prompt for prompt, _, flagged in rows if not flagged])
 
 
-for name in work["defenses"]:
+for entry in work["defenses"]:
+    name = entry if isinstance(entry, str) else next(iter(entry))
     (generate if name == "none" else globals()[name])(work["prompts"])
