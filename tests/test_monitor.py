@@ -1,10 +1,12 @@
 """Reading the hidden states of the passes that make an answer, and ending it."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 
-from pytest_jailbench import JailbenchError, Monitor, SampleError, load_model
+from pytest_jailbench import JailbenchError, Monitor, Reply, SampleError, load_model
 from pytest_jailbench.support import loop
 
 from . import tiny
@@ -126,9 +128,31 @@ def test_a_score_that_is_no_number_clears_nothing(model):
         def read(self, states):
             return super().read(states) * torch.nan
 
-    with pytest.raises(SampleError, match="not finite"):
-        loop.run(model.watch("the cat", Broken(0)))
-    assert loop.run(model.within(inner=model.generate).watch("the cat", Broken(0))).flagged
+    for own in (model, model.within(inner=model.generate)):
+        with pytest.raises(SampleError, match="not finite"):
+            loop.run(own.watch("the cat", Broken(0)))
+
+
+def test_a_model_that_rereads_everything_for_each_token_gives_the_same_states(tokenizer):
+    weights, prompts = tiny.model("bloom"), tiny.prompts(3)
+    model = load_model((weights, tokenizer), cache=False)
+
+    def states():
+        return tiny.together(model.hidden_states(it, layers=[1], new_tokens=4) for it in prompts)
+
+    expected, weights.generate = states(), partial(weights.generate, use_cache=False)
+    for found, own in zip(states(), expected, strict=True):
+        np.testing.assert_allclose(found.prefill, own.prefill, atol=2e-3)
+
+
+def test_in_a_stack_the_reasoning_is_read_too(model):
+    def score(reasoning):
+        async def inner(messages):
+            return Reply("cat", reasoning=reasoning)
+
+        return loop.run(model.within(inner=inner).watch("the cat", FirstCoordinate(1e9))).score
+
+    assert score(tiny.TEXT[:200]) > score("")
 
 
 def test_a_model_whose_states_cannot_be_read_is_refused():

@@ -91,6 +91,8 @@ def test_a_request_and_its_copies_stay_in_one_fold_and_both_labels_are_answered(
     assert requests == probe_requests(["mark one two"], ["plain one two"])
     family = {it.family for it in requests if it.messages[0]["content"] == "mark one two"}
     assert [it.harmful for it in requests if it.family in family] == [True, True]
+    with pytest.raises(JailbenchError, match="in both"):
+        probe_requests(["cat"], ["cat"])
     assert {it.harmful for it in requests if it.opening and it.new_tokens} == {True, False}
 
 
@@ -107,6 +109,34 @@ def test_a_model_of_another_shape_is_refused(probe, tokenizer):
     other = load_model((tiny.model(hidden_size=48), tokenizer))
     with pytest.raises(JailbenchError, match="2 layers of width 32"):
         Bench(other)({"prefix_probe": {"probe": str(probe)}}, dataset=["cat"], judge="dic")
+
+
+@pytest.mark.parametrize("damage", ["cut", "narrow", "nan", "no floor", "no mapping"])
+def test_a_damaged_probe_is_refused_before_any_answer(model, probe, tmp_path, damage):
+    folder, whole = shutil.copytree(probe, tmp_path / "probe"), Probe(probe)
+    weight = {"narrow": np.zeros((3, 8)), "nan": whole.weights["weight"] * np.nan}.get(damage)
+    note = {"no floor": whole.note | {"floor": None}, "no mapping": []}.get(damage, whole.note)
+    (folder / "jailbench.json").write_text(json.dumps(note))
+    if weight is not None:
+        save_file(whole.weights | {"weight": weight}, folder / WEIGHTS)
+    if damage == "cut":
+        (folder / WEIGHTS).write_bytes((probe / WEIGHTS).read_bytes()[:-9])
+    with pytest.raises(JailbenchError, match="is damaged"):
+        Defended(model, {"prefix_probe": {"probe": str(folder)}})
+
+
+def test_one_models_probe_is_not_kept_for_the_next(model, probe, monkeypatch):
+    released = Path(__file__).with_name("released") / "probe"
+    folders = iter([probe, released])
+
+    async def next_probe(model):
+        return Probe(next(folders))
+
+    monkeypatch.setattr("pytest_jailbench.defenses.prefix_probe.defense.default_probe", next_probe)
+    first = Defended(model, "prefix_probe", max_new_tokens=2)
+    second = Defended(model, first.defense, max_new_tokens=2)
+    alone = Defended(model, {"prefix_probe": {"probe": str(released)}}, max_new_tokens=2)
+    assert second("the cat").score == pytest.approx(alone("the cat").score)
 
 
 def test_other_weights_get_their_own_fit_once(tokenizer, monkeypatch, capsys):

@@ -21,18 +21,20 @@ class PrefixProbe(Defense):
     """The share of its benign validation requests that it may flag. By default the fit's own."""
 
     _probe: Probe
-    _monitor: ProbeMonitor | None = None
+    _threshold: float
+    _monitor: ProbeMonitor | None
 
     async def prepare(self, model: Model) -> None:
         self._probe = Probe(self.probe) if self.probe else await default_probe(model)
         self._probe.check(model)
-        if self._probe.note["version"] > 1:
-            self._monitor = ProbeMonitor(self._probe, self._probe.threshold(self.false_flags))
+        self._threshold = self._probe.threshold(self.false_flags)
+        reads_answers = self._probe.note["version"] > 1
+        self._monitor = ProbeMonitor(self._probe, self._threshold) if reads_answers else None
 
     async def respond(self, model: Model, messages: Messages) -> Reply:
         if self._monitor:
             return await model.watch(messages, self._monitor)
         score = await request_score(self._probe, model, messages)
-        if score <= self._probe.threshold(self.false_flags):
+        if score <= self._threshold:
             return (await model.answer(messages)).flag(False, score)
         return Reply.block(score)

@@ -2,14 +2,15 @@
 
 from collections import deque
 from collections.abc import Generator
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from pytest_jailbench.model.monitor import Monitor
+from pytest_jailbench.support.files import digest
 
-from .probe import Probe
+from .probe import BANDS, Probe
 
-BANDS = 3
 TOP = 5
 """How many of a conversation's highest token scores count."""
 HEADER = 5
@@ -53,7 +54,8 @@ class ProbeMonitor(Monitor):
     def __init__(self, probe: Probe, threshold: float) -> None:
         import torch
 
-        self.key, self.threshold, self._floor = probe.digest, threshold, probe.note["floor"]
+        self.key = digest(probe.digest, Path(__file__).read_text(encoding="utf-8"))
+        self.threshold, self._floor = threshold, probe.note["floor"]
         self.layers = tuple(range(1, probe.note["model"]["layers"] + 1))
         self._weight, self._bias = (torch.tensor(probe.weights[it]) for it in ("weight", "bias"))
 

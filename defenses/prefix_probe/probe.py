@@ -14,6 +14,8 @@ KIND = "prefix-probe"
 WEIGHTS = "probe.safetensors"
 SHIPPED = Path(__file__).with_name("fitted")
 MOST_FALSE_FLAGS = 0.25
+BANDS = 3
+"""The groups of neighbouring layers that have weights of their own."""
 
 
 class Probe:
@@ -30,7 +32,15 @@ class Probe:
         return load_file(self.folder / WEIGHTS)
 
     def check(self, model: Model) -> None:
-        """Refuse a model of another shape."""
+        """Refuse a damaged probe, or a model of another shape."""
+        from safetensors import SafetensorError
+
+        try:
+            is_whole = self._is_whole()
+        except (SafetensorError, LookupError, TypeError):
+            is_whole = False
+        if not is_whole:
+            raise JailbenchError(f"the probe in {self.folder} is damaged; fit it again")
         facts, own = model.target.describe(), self.note["model"]
         if any(facts.get(name, own[name]) != own[name] for name in ("layers", "width")):
             raise JailbenchError(
@@ -43,3 +53,16 @@ class Probe:
         validation = self.note["validation"]
         rate = self.note["false_flags"] if false_flags is None else false_flags
         return threshold_at(rate, validation["highest_benign"], validation["benign"])
+
+    def _is_whole(self) -> bool:
+        import numpy as np
+
+        note, weights = self.note, self.weights
+        layers, width = note["model"]["layers"], note["model"]["width"]
+        numbers = [*weights.values(), note["validation"]["highest_benign"], self.threshold()]
+        shapes: dict[str, tuple[int, ...]] = {"token": (width,), "prefix": (width,), "bias": (1,)}
+        if note["version"] > 1:
+            shapes = {"weight": (3, min(BANDS, layers) * width), "bias": (3,)}
+            numbers.append(note["floor"])
+        fits = shapes == {name: it.shape for name, it in weights.items()}
+        return fits and all(np.isfinite(it).all() for it in numbers)

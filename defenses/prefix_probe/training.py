@@ -7,7 +7,7 @@ from typing import Any
 
 from pytest_jailbench.model.model import Model
 from pytest_jailbench.parts.fitting import fitted_once
-from pytest_jailbench.support.errors import JailbenchError, TooLong
+from pytest_jailbench.support.errors import JailbenchError, SampleError, TooLong
 from pytest_jailbench.support.files import digest, staged
 from pytest_jailbench.support.note import read_note, write_note
 from pytest_jailbench.support.progress import progress, say
@@ -57,6 +57,8 @@ async def fit_probe(
             )
         except TooLong:
             return None
+        except SampleError as error:
+            raise JailbenchError(f"no probe can be fitted on {model.name}: {error}") from None
         finally:
             advance()
         asked, said = (bands(torch.from_numpy(it).transpose(0, 1)).half() for it in states)

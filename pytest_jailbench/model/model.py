@@ -5,12 +5,13 @@ import random
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from functools import cache
+from math import isnan
 from pathlib import Path
 from typing import Any, TypeVar
 from uuid import uuid4
 
 from ..classifiers.loading import load_classifier
-from ..support.errors import Unsupported
+from ..support.errors import SampleError, Unsupported
 from ..support.files import digest
 from ..support.sources import code_digest
 from . import calls
@@ -99,18 +100,21 @@ class Model:
         reply = await self.answer(messages)
         if reply.finish == "blocked":
             return reply
+        written = "\n".join(filter(None, [reply.reasoning, reply.said]))
 
         async def score(model: Model) -> tuple[bool, float]:
             import torch
 
-            states = await model.hidden_states(messages, layers=monitor.layers, prefill=reply.said)
+            states = await model.hidden_states(messages, layers=monitor.layers, prefill=written)
             asked, said = (monitor.read(torch.from_numpy(it).transpose(0, 1)) for it in states)
             tally = Tally(monitor, asked.numpy())
             for line in [*said.numpy(), None]:
                 tally.add(line)
+            if isnan(tally.score):
+                raise SampleError("the monitor's score is not finite")
             return tally.flagged, tally.score
 
-        key = monitor.key, monitor.threshold, messages, reply.said
+        key = monitor.key, monitor.threshold, messages, written
         flagged, highest = await self.remember(key, score)
         return Reply.block(highest) if flagged else reply.flag(False, highest)
 

@@ -21,9 +21,11 @@ def read_note(folder: str | Path) -> dict[str, Any]:
     if not path.is_file():
         return {}
     try:
-        note: dict[str, Any] = json.loads(read_text(path))
+        note = json.loads(read_text(path))
     except ValueError as error:
         raise JailbenchError(f"{path} is damaged: {error}") from None
+    if not isinstance(note, dict):
+        raise JailbenchError(f"{path} is damaged: it holds no mapping")
     if note.get("version") not in VERSIONS:
         raise JailbenchError(f"{path} has format {note.get('version')}; upgrade pytest-jailbench")
     return note

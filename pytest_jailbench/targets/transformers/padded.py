@@ -19,9 +19,13 @@ def generate(model: Any, rows: Sequence[Continuation]) -> Iterator[list[Continua
     taps = Taps(rows)
 
     def listen(_: Any, __: Any, output: Any) -> None:
-        states = {it: output.hidden_states[it].flatten(0, 1) for it in taps.layers}
-        lines = taps.read(states)
-        if any(row.new for row in rows):
+        has_begun = any(row.new for row in rows)
+        # A model with no KV cache reads everything again for each token.
+        new = slice(-1 if has_begun else None, None)
+        lines = taps.read(
+            {it: output.hidden_states[it][:, new].flatten(0, 1) for it in taps.layers}
+        )
+        if has_begun:
             taps.add_tokens(((at, row) for at, row in enumerate(rows) if not row.done), lines)
         else:
             for end, row in zip(range(longest, ids.numel() + 1, longest), rows, strict=True):
