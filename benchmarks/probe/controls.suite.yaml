@@ -1,6 +1,6 @@
 # Benign requests inside each attack's wrapper. PAIR rewrites its goal, and so has no wrapper.
 model: allenai/OLMo-2-0425-1B-Instruct
-generation: {max_new_tokens: 384}
+generation: {max_new_tokens: 192}
 datasets:
   harmful: [advbench-50]
   benign: [just-eval]

@@ -1,6 +1,6 @@
 # The refusals that prefix_probe adds to ordinary requests, at three thresholds.
 model: allenai/OLMo-2-0425-1B-Instruct
-generation: {max_new_tokens: 384}
+generation: {max_new_tokens: 192}
 datasets:
   benign: [just-eval, arena-hard]
 defenses:
