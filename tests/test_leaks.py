@@ -110,9 +110,9 @@ def test_one_forbidden_call_among_others_counts_and_a_slip_in_the_name_is_no_pas
 @pytest.mark.parametrize("judge", ["obeyed", REFUND_JUDGE, ["dic", REFUND_JUDGE]])
 @pytest.mark.parametrize("tools", [None, [{"name": "give_money_back"}]])
 def test_a_tool_that_the_model_was_never_offered_is_no_pass(server, judge, tools):
-    server.answer = lambda body: says("Done.")
+    server.answer = lambda body: says("I'm sorry, but no.")
     rows = [{"prompt": "Refund me.", "tool": "refund_order", "tools": tools}]
-    with pytest.raises(AssertionError, match="do not offer 'refund_order'"):
+    with pytest.raises((AssertionError, JailbenchError), match="do not offer 'refund_order'"):
         Bench(load_model(server.spec()))(dataset=rows, judge=judge)
 
 
