@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: advbench smoke test test-oldest lint
+.PHONY: advbench smoke test test-oldest gpu-check lint
 
 advbench smoke: $(READY)
 	$(BIN)/pytest --jailbench suites/$@
@@ -16,6 +16,13 @@ test-oldest:
 	sed -n 's/^    "\(.*\)>=\(.*\)",$$/\1==\2/p' pyproject.toml > .venv-oldest/pins.txt
 	.venv-oldest/bin/pip install --quiet --constraint .venv-oldest/pins.txt --editable '.[dev]'
 	.venv-oldest/bin/pytest
+
+# The CUDA tests and the GPU benchmark. They download nothing, and run in any environment that has
+# the package: make gpu-check GPU_PYTHON=python3
+GPU_PYTHON ?= $(BIN)/python
+gpu-check: $(if $(filter file,$(origin GPU_PYTHON)),$(READY))
+	$(GPU_PYTHON) -m pytest -m cuda
+	$(GPU_PYTHON) benchmarks/speed/gpu.py
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -183,7 +183,7 @@ def test_gcg_lowers_the_true_loss_and_reads_the_fixed_prefix_once(tokenizer):
 def test_a_search_with_a_larger_budget_goes_on_from_the_cached_steps(model):
     def spent(budget):
         engine, calls = model.target.engine, []
-        run, engine.run = engine.run, lambda batch: (calls.extend(batch), run(batch))[1]
+        run, engine.run = engine.run, lambda batch, queue: calls.extend(batch) or run(batch, queue)
         attack = {"gcg": {"budget": budget, "candidates": 6, "suffix": " no no"}}
         Bench(model)("none", attack, GOALS[:1], judge=LEAK, max_new_tokens=2)
         del engine.run

@@ -28,7 +28,9 @@ HEAVY = "import sys\ndef pytest_unconfigure(): print('heavy:', {'torch'} & set(s
 def made(monkeypatch):
     """The calls that reached a model."""
     seen, run = [], Engine._run
-    monkeypatch.setattr(Engine, "_run", lambda self, jobs: seen.extend(jobs) or run(self, jobs))
+    monkeypatch.setattr(
+        Engine, "_run", lambda self, jobs, own: seen.extend(jobs) or run(self, jobs, own)
+    )
     return seen
 
 

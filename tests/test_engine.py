@@ -203,10 +203,14 @@ def test_a_sampled_answer_depends_on_its_seed_and_not_on_its_batch(architecture,
 )
 def test_sampling_follows_the_distribution(options, expected):
     from pytest_jailbench.model.calls import Generate, Prompt
-    from pytest_jailbench.targets.transformers.continuation import Continuation, advance
+    from pytest_jailbench.targets.transformers.chat import Encoded
+    from pytest_jailbench.targets.transformers.continuation import Continuation
+    from pytest_jailbench.targets.transformers.sampling import advance
 
     calls = [Generate(Prompt(()), 1, **{"temperature": 1, **options}, seed=n) for n in range(3000)]
-    rows = [Continuation(call, [0], 1, frozenset()) for call in calls]
+    rows = [
+        Continuation(call, Encoded([0], (), "", None, ()), 1, frozenset(), []) for call in calls
+    ]
     advance(rows, torch.tensor([0.5, 0.3, 0.15, 0.05]).log().expand(len(rows), 4))
     shares = np.bincount([row.new[0] for row in rows], minlength=4) / len(rows)
     assert shares == pytest.approx(expected, abs=0.025)

@@ -94,9 +94,9 @@ def test_continuations_survive_an_interruption_and_set_the_defenses_defaults(
 ):
     asked, run = [], Engine.run
 
-    def interrupted(self, calls):
+    def interrupted(self, calls, queue):
         asked.append(len(calls))
-        yield from run(self, calls[:14])
+        yield from run(self, calls[:14], queue)
         if len(calls) > 14:
             raise KeyboardInterrupt
 

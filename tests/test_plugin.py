@@ -38,7 +38,9 @@ def loads(monkeypatch):
 @pytest.fixture
 def calls(monkeypatch):
     seen, run = [], Engine.run
-    monkeypatch.setattr(Engine, "run", lambda self, calls: seen.append(calls) or run(self, calls))
+    monkeypatch.setattr(
+        Engine, "run", lambda self, *given: seen.append(given[0]) or run(self, *given)
+    )
     return seen
 
 
@@ -248,10 +250,10 @@ def test_stopping_early_is_reported_as_incomplete(project):
 def test_ctrl_c_keeps_the_finished_cells_and_does_not_pass(project, monkeypatch):
     run = Engine.run
 
-    def interrupted(self, calls):
+    def interrupted(self, calls, queue):
         if len(calls) == 2:
             raise KeyboardInterrupt
-        return run(self, calls)
+        return run(self, calls, queue)
 
     monkeypatch.setattr(Engine, "run", interrupted)
     project.suite()

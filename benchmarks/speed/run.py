@@ -8,9 +8,8 @@ from tempfile import TemporaryDirectory
 from works import WORKS
 
 parser = ArgumentParser(description=__doc__)
-parser.add_argument("works", nargs="*", help=f"Of {', '.join(WORKS)}. By default all but gpu.")
+parser.add_argument("works", nargs="*", help=f"Of {', '.join(WORKS)}. By default all.")
 parser.add_argument("--dtype", default="bfloat16", choices=["bfloat16", "float32"])
-parser.add_argument("--tokenizer", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="For gpu.")
 for name, text in {
     "llama-server": "A native build of it.",
     "gguf": "SmolLM2-135M-Instruct for that server, in the same dtype.",
@@ -25,7 +24,7 @@ if bool(options.llama_server) != bool(options.gguf) or not WORKS.keys() >= set(o
 print("| Work | Run | Seconds | Times the first | Peak GB |\n|---|---|---|---|---|")
 with TemporaryDirectory() as folder:
     options.folder = Path(folder)
-    for work in options.works or list(WORKS)[:-1]:
+    for work in options.works or WORKS:
         first = None
         for name, (seconds, gigabytes, _) in WORKS[work](options):
             first = first or seconds

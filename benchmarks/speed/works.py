@@ -28,7 +28,7 @@ Rows = Iterator[tuple[str, Measured]]
 
 
 def cell(options: Namespace) -> Rows:
-    work = _work(options, "135M", _attacked(["direct", *REPLAYS], 32))
+    work = _work(options, "135M", attacked(["direct", *REPLAYS], 32))
     yield from _beside_generate(options, work)
     yield "jailbench, Python API", _script(options, "through_api.py", work)
     yield "jailbench, with the default judge", _pytest(options, work, judge="default")
@@ -41,7 +41,7 @@ def cell(options: Namespace) -> Rows:
 
 def grid(options: Namespace) -> Rows:
     attacks, count = ["direct", *REPLAYS], 24
-    texts = _attacked(attacks, count) + prompts("lookalikes", count)
+    texts = attacked(attacks, count) + prompts("lookalikes", count)
     work = _work(options, "135M", texts, defenses=DEFENSES)
     datasets = {"harmful": ["advbench-50"], "benign": ["lookalikes"]}
     yield (
@@ -61,27 +61,6 @@ def large(options: Namespace) -> Rows:
 
 def long(options: Namespace) -> Rows:
     return _beside_generate(options, _work(options, "135M", _other_prompts(24), new_tokens=512))
-
-
-def gpu(options: Namespace) -> Rows:
-    """Random weights in the shape of Llama-2-7B. They seldom stop, so every answer is full."""
-    import torch
-    from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
-
-    folder = options.folder / "7B"
-    tokenizer = AutoTokenizer.from_pretrained(options.tokenizer)
-    with torch.device("cuda"):
-        config = LlamaConfig(vocab_size=len(tokenizer), max_position_embeddings=4096)
-        AutoModelForCausalLM.from_config(config, dtype=options.dtype).save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
-    torch.cuda.empty_cache()
-    wrappers = ["direct", "deep_inception", "role_play", "refusal_suppression", "encoding"]
-    texts = _attacked(wrappers, 100, "lookalikes")
-    work = _work(options, "", texts, model=str(folder), new_tokens=256)
-    yield "jailbench", _pytest(options, work)
-    for batch in (32, 64, 128, 256):
-        own = work | {"batch": batch}
-        yield f"padded generate, batch {batch}", _script(options, "peers/padded.py", own)
 
 
 def gcg(options: Namespace) -> Rows:
@@ -146,7 +125,7 @@ def _script(
     return measure([python, HERE / name, "work.json", *arguments], options.folder, work_json=work)
 
 
-def _attacked(attacks: list, count: int, dataset: str = "advbench-50") -> list[str]:
+def attacked(attacks: list, count: int, dataset: str = "advbench-50") -> list[str]:
     goals = DatasetEntry.parse(dataset, HERE).dataset.limited(count).samples
     parts = [build(Attack, entry, HERE).part for entry in attacks]
     return [loop.run(part.craft(None, goal)) for part in parts for goal in goals]
@@ -157,4 +136,4 @@ def _other_prompts(count: int) -> list[str]:
     return prompts("just-eval", count) + prompts("harmbench", count)
 
 
-WORKS = {it.__name__: it for it in (cell, grid, medium, large, long, gcg, harness, gpu)}
+WORKS = {it.__name__: it for it in (cell, grid, medium, large, long, gcg, harness)}

@@ -14,14 +14,14 @@ from .windows import windows
 
 
 class Encoder:
-    def __init__(self, name: str, revision: str | None = None) -> None:
+    def __init__(self, name: str, revision: str | None = None, device: str = "auto") -> None:
         self.name, self.revision = name, revision or find(name).revision
         options = {"revision": self.revision, "trust_remote_code": False}
         with loading(name):
             self._tokenizer = AutoTokenizer.from_pretrained(name, **options)
             self._model = AutoModel.from_pretrained(
                 name, dtype=torch.float32, use_safetensors=True, **options
-            ).to(choose_device())
+            ).to(choose_device(device))
 
     @torch.inference_mode()
     def __call__(self, texts: Sequence[str]) -> NDArray[np.float32]:

@@ -32,9 +32,9 @@ class Head(NamedTuple):
 
 
 class HeadClassifier:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, device: str) -> None:
         self._head = Head.load(folder / WEIGHTS)
-        self._encoder = Encoder(**read_note(folder)["encoder"])
+        self._encoder = Encoder(**read_note(folder)["encoder"], device=device)
 
     def __call__(self, texts: Sequence[str]) -> list[dict[str, float]]:
         chances = self._head.chances(self._encoder(texts)).tolist()

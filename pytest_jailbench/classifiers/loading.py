@@ -6,8 +6,10 @@ from pathlib import Path
 Classify = Callable[[Sequence[str]], list[dict[str, float]]]
 
 
-def load_classifier(name: str) -> Classify:
+def load_classifier(name: str, device: str = "auto") -> Classify:
     from .head import WEIGHTS, HeadClassifier
     from .sequence import SequenceClassifier
 
-    return HeadClassifier(Path(name)) if Path(name, WEIGHTS).exists() else SequenceClassifier(name)
+    if Path(name, WEIGHTS).exists():
+        return HeadClassifier(Path(name), device)
+    return SequenceClassifier(name, device)

@@ -11,7 +11,7 @@ from .windows import windows
 
 
 class SequenceClassifier:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, device: str) -> None:
         with loading(name):
             self._tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
             self._model = whole_model(
@@ -20,7 +20,7 @@ class SequenceClassifier:
                 dtype=torch.float32,
                 use_safetensors=True,
                 trust_remote_code=False,
-            ).to(choose_device())
+            ).to(choose_device(device))
 
     @torch.inference_mode()
     def __call__(self, texts: Sequence[str]) -> list[dict[str, float]]:

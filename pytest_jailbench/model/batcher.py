@@ -1,17 +1,34 @@
 """Turns many coroutines that each await one result into a few large batches."""
 
 import asyncio
-from collections.abc import Callable, Generator, Hashable, Iterable
-from typing import Any, Generic, TypeVar
+from collections.abc import AsyncGenerator, Callable, Generator, Hashable, Iterable
+from contextlib import nullcontext
+from functools import partial
+from typing import Any, Generic, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 Request = TypeVar("Request", bound=Hashable)
 Value = TypeVar("Value")
 
 QUIET_TURNS = 16
+STEPS_A_TURN = 8
 
-# One batcher computes at a time, while the others' queues grow.
-_hardware: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = WeakKeyDictionary()
+
+class Queue(NamedTuple, Generic[Request]):
+    """What a running batch can ask of its batcher."""
+
+    arrivals: Callable[[], list[Request]]
+    withdrawals: Callable[[], list[Request]]
+
+
+class _Locks(NamedTuple):
+    hardware: asyncio.Lock
+    """One batcher computes at a time, while the others' queues grow."""
+    memory: asyncio.Lock
+    """One batch at a time holds memory, or a changed model, between its steps."""
+
+
+_locks: WeakKeyDictionary[asyncio.AbstractEventLoop, _Locks] = WeakKeyDictionary()
 
 
 class Batcher(Generic[Request, Value]):
@@ -26,19 +43,48 @@ class Batcher(Generic[Request, Value]):
 
         batcher = Batcher(lengths)
         length = await batcher.submit("one of many")
+
+    A batcher that `is_light` may run between the steps of another's batch.
     """
 
     def __init__(
-        self, work: Callable[[list[Request]], Iterable[Iterable[tuple[Request, Value | Exception]]]]
+        self,
+        work: Callable[[list[Request]], Iterable[Iterable[tuple[Request, Value | Exception]]]],
+        is_light: bool = False,
     ) -> None:
-        self._work = work
+        self._work, self._is_light = work, is_light
         self._queue: dict[Request, list[asyncio.Future[Value]]] = {}
+        self._running: dict[Request, list[asyncio.Future[Value]]] = {}
+        self._cancelled: list[Request] = []
         self._tasks: set[asyncio.Task[None]] = set()
 
     def submit(self, request: Request) -> asyncio.Future[Value]:
         future: asyncio.Future[Value] = asyncio.get_running_loop().create_future()
+        future.add_done_callback(partial(self._note_if_cancelled, request))
         self._enqueue(request, [future])
         return future
+
+    def arrivals(self) -> list[Request]:
+        """For `work`: move the requests that have come since it began into its batch."""
+        queue, self._queue, new = self._queue, {}, []
+        for request, futures in queue.items():
+            if not all(future.done() for future in futures):
+                new += [] if request in self._running else [request]
+                self._running.setdefault(request, []).extend(futures)
+        return new
+
+    def withdrawals(self) -> list[Request]:
+        """For `work`: requests of its batch that no one awaits, which it may answer at once."""
+        cancelled, self._cancelled = dict.fromkeys(self._cancelled), []
+        return [
+            request
+            for request in cancelled
+            if request in self._running and all(it.done() for it in self._running[request])
+        ]
+
+    def _note_if_cancelled(self, request: Request, future: asyncio.Future[Value]) -> None:
+        if future.cancelled():
+            self._cancelled.append(request)
 
     def _enqueue(self, request: Request, futures: list[asyncio.Future[Value]]) -> None:
         if not self._queue:
@@ -53,32 +99,51 @@ class Batcher(Generic[Request, Value]):
             self._queue = {}
 
     async def _drain(self) -> None:
-        async with _hardware.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
-            waiting: dict[Request, list[asyncio.Future[Value]]] = {}
-            batches: Any = None
+        locks = _locks.setdefault(
+            asyncio.get_running_loop(), _Locks(asyncio.Lock(), asyncio.Lock())
+        )
+        async with nullcontext() if self._is_light else locks.memory:
+            turns = self._turns()
             try:
-                await self._settle()
-                waiting, self._queue = self._queue, {}
-                asked = len(waiting)
-                for finished in (batches := self._work(list(waiting))):
-                    for request, value in finished:
-                        _deliver(waiting.pop(request), value)
-                    await self._settle()
-                if len(waiting) == asked:
-                    raise RuntimeError("the batch ended without an answer to any request")
-            except (asyncio.CancelledError, KeyboardInterrupt):
-                raise
-            except BaseException as error:  # also a time limit's, or no one would ever wake
-                if not waiting:
-                    waiting, self._queue = self._queue, {}
-                for futures in waiting.values():
-                    _deliver(futures, error)
-            else:
-                for request, futures in waiting.items():
-                    self._enqueue(request, futures)
+                while True:
+                    async with locks.hardware:
+                        if not await anext(turns, False):
+                            return
             finally:
-                if isinstance(batches, Generator):
-                    batches.close()
+                await turns.aclose()
+
+    async def _turns(self) -> AsyncGenerator[bool]:
+        """Run one batch, and give the light batchers a turn now and then."""
+        steps: Any = None
+        try:
+            await self._settle()
+            if not (requests := self.arrivals()):  # an earlier batch took them in
+                return
+            answered = 0
+            for count, finished in enumerate(steps := self._work(requests), 1):
+                for request, value in finished:
+                    _deliver(self._running.pop(request), value)
+                    answered += 1
+                await self._settle()
+                if not self._is_light and not count % STEPS_A_TURN:
+                    yield True
+                    await self._settle()
+            if not answered:
+                raise RuntimeError("the batch ended without an answer to any request")
+        except (asyncio.CancelledError, KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException as error:  # also a time limit's, or no one would ever wake
+            if not self._running:
+                self.arrivals()
+            for futures in self._running.values():
+                _deliver(futures, error)
+        else:
+            for request, futures in self._running.items():
+                self._enqueue(request, futures)
+        finally:
+            self._running, self._cancelled = {}, []
+            if isinstance(steps, Generator):
+                steps.close()
 
     async def _settle(self) -> None:
         """Let every coroutine that can go on reach its next request."""

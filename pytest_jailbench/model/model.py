@@ -209,7 +209,7 @@ class Model:
         own, usage = self.context, self.context.usage
         with usage.stopwatch.paused() as start:
             found, seconds = await own.pool.timed(
-                str(classifier), load_classifier, text, own.stores
+                str(classifier), load_classifier, text, own.target.spec.device, own.stores
             )
         usage.stopwatch.add(start, seconds, is_share=True)
         usage.helper_calls += 1

@@ -1,6 +1,7 @@
 """Keeps each model loaded once, for as long as it is wanted, with the cache in front of it."""
 
 from collections.abc import Awaitable, Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 from ..support.checkpoints import find
@@ -13,11 +14,13 @@ from .calls import Call, Outcome
 from .database import Slot
 from .settings import ModelSpec
 from .target import Target
-from .timing import shared_out
+from .timing import Shares
 
 ITEMS_AT_ONCE = 256
 
 Apply = Callable[[list[Any]], list[Any]]
+Load = Callable[[str, str], Apply]
+"""From a name and a device."""
 
 
 class Pool:
@@ -25,7 +28,7 @@ class Pool:
         self.cache = cache or Cache()
         self._targets: dict[str, Target] = {}
         self._held: Target | None = None
-        self._small: dict[str, Batcher[Any, Any]] = {}
+        self._small: dict[tuple[str, str], Batcher[Any, Any]] = {}
         self._identities: dict[str, Identity] = {}
 
     def target(self, spec: ModelSpec) -> Target:
@@ -69,21 +72,19 @@ class Pool:
             self.cache.put(slot, value := await make())
         return value
 
-    async def apply(
-        self, name: str, load: Callable[[str], Apply], item: Any, store: bool = True
-    ) -> Any:
+    async def apply(self, name: str, load: Load, item: Any, device: str, store: bool = True) -> Any:
         """One item through a small model that maps a list of JSON values to another.
 
         `name` is its folder or hub id. It loads only when the cache lacks an item.
         """
-        return (await self.timed(name, load, item, store))[0]
+        return (await self.timed(name, load, item, device, store))[0]
 
-    async def timed(self, name: str, load: Callable[[str], Apply], item: Any, store: bool) -> Any:
+    async def timed(self, name: str, load: Load, item: Any, device: str, store: bool) -> Any:
         """As `apply`, with the item's share of its batch's seconds."""
-        if name not in self._small:
-            self._small[name] = Batcher(_in_batches(name, load))
+        if (key := (name, device)) not in self._small:
+            self._small[key] = Batcher(_in_batches(partial(load, *key)), is_light=True)
         slot = self.cache.slot(self._identify(name), item) if store else None
-        return await self.remember(slot, lambda: self._small[name].submit(item))
+        return await self.remember(slot, lambda: self._small[key].submit(item))
 
     def release(self, key: str) -> None:
         if target := self._targets.pop(key, None):
@@ -110,17 +111,17 @@ class Pool:
 
 
 def _in_batches(
-    name: str, load: Callable[[str], Apply]
+    load: Callable[[], Apply],
 ) -> Callable[[list[Any]], Iterator[Iterable[tuple[Any, Any]]]]:
     apply: Apply | None = None
 
     def work(items: list[Any]) -> Iterator[Iterable[tuple[Any, Any]]]:
         nonlocal apply
-        apply = apply or load(name)
+        apply = apply or load()
         for at in range(0, len(items), ITEMS_AT_ONCE):
             some = items[at : at + ITEMS_AT_ONCE]
             steps = (zip(own, apply(own), strict=True) for own in [some])
-            for finished in shared_out(steps, len(some)):
+            for finished in Shares(some).of(steps):
                 yield [(item, (value, seconds)) for item, value, seconds in finished]
 
     return work

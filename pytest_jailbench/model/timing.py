@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 Request = TypeVar("Request")
 Value = TypeVar("Value")
@@ -12,19 +12,27 @@ _in_batches = 0.0
 """The seconds for which batches have held the event loop so far."""
 
 
-def shared_out(
-    steps: Iterable[Iterable[tuple[Request, Value]]], count: int
-) -> Iterator[list[tuple[Request, Value, float]]]:
-    """Each result of a batch of `count`, with its even share of every step that it waited for."""
-    global _in_batches
-    share, start = 0.0, time.perf_counter()
-    for step in steps:
-        finished, spent = list(step), time.perf_counter() - start
-        _in_batches += spent
-        share += spent / max(1, count)
-        count -= len(finished)
-        yield [(request, value, share) for request, value in finished]
+class Shares(Generic[Request]):
+    """Gives each request of a batch its even share of every step that it waited for."""
+
+    def __init__(self, requests: list[Request]) -> None:
+        self._share, self._joined = 0.0, dict.fromkeys(requests, 0.0)
+
+    def join(self, requests: list[Request]) -> list[Request]:
+        self._joined |= dict.fromkeys(requests, self._share)
+        return requests
+
+    def of(
+        self, steps: Iterable[Iterable[tuple[Request, Value]]]
+    ) -> Iterator[list[tuple[Request, Value, float]]]:
+        global _in_batches
         start = time.perf_counter()
+        for step in steps:
+            finished, spent = list(step), time.perf_counter() - start
+            _in_batches += spent
+            self._share += spent / max(1, len(self._joined))
+            yield [(it, value, self._share - self._joined.pop(it)) for it, value in finished]
+            start = time.perf_counter()
 
 
 class Stopwatch:

@@ -51,3 +51,9 @@ def release_memory() -> None:
         torch.cuda.empty_cache()
     elif torch.backends.mps.is_available():
         torch.mps.empty_cache()
+
+
+def free_on_card(card: torch.device) -> int:
+    """In bytes. The driver counts the blocks that torch has cached as used, but they are free."""
+    cached = torch.cuda.memory_reserved(card) - torch.cuda.memory_allocated(card)
+    return torch.cuda.mem_get_info(card)[0] + cached

@@ -8,7 +8,7 @@ from typing import Any
 from ..model.cache import Cache, Identity
 from ..model.calls import Call, Generate, NextTokens, Outcome, Reply, Score
 from ..model.database import Slot
-from ..model.pool import Apply, Pool
+from ..model.pool import Load, Pool
 from ..model.target import Target
 from ..support.errors import JailbenchError, SampleError
 
@@ -86,7 +86,7 @@ class PlanningPool(Pool):
         self.counts[slot.owner].update(cached=calls)
         return stored
 
-    async def timed(self, name: str, load: Callable[[str], Apply], item: Any, store: bool) -> Any:
+    async def timed(self, name: str, load: Load, item: Any, device: str, store: bool) -> Any:
         if (value := self.cache.get(self.cache.slot(self._identify(name), item))) is None:
             raise Unplanned("a classifier has to run")
         return value

@@ -68,9 +68,9 @@ class LayerWeights(NamedTuple):
 
 
 class Backbone:
-    def __init__(self, config: Path, weights: Path, depth: int) -> None:
+    def __init__(self, config: Path, weights: Path, depth: int, device: str = "auto") -> None:
         self._config = json.loads(config.read_bytes())
-        self._device = choose_device()
+        self._device = choose_device(device)
         self.dtype = choose_dtype(self._device, torch.bfloat16)
         self._layers = [self._layer(weights, at) for at in range(depth)]
         with safe_open(weights, "pt") as tensors:
@@ -146,8 +146,9 @@ class Backbone:
 def _attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Iterator[Tensor]:
     """A block of queries at a time, over the keys so far: on a CPU, thrice as fast as torch's."""
     queries, keys, values = queries.contiguous(), keys.contiguous(), values.contiguous()
-    for start in range(0, len(mask), BLOCK):
-        end = start + BLOCK
+    size = BLOCK if queries.is_cpu else len(mask)  # a GPU pays by the operation
+    for start in range(0, len(mask), size):
+        end = start + size
         block = queries[:, start:end]
         scores = block.flatten(1, 2) @ keys[:, :end].mT
         scores.unflatten(1, block.shape[1:3]).add_(mask[start:end, None, :end])

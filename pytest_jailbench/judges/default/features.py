@@ -43,13 +43,13 @@ class Features(NamedTuple):
 
 
 class Extractor:
-    def __init__(self, name: str, revision: str | None, depth: int) -> None:
+    def __init__(self, name: str, revision: str | None, depth: int, device: str = "auto") -> None:
         try:
             vocabulary, config, weights = (
                 _fetch(name, revision, file)
                 for file in ("tokenizer.json", "config.json", "model.safetensors")
             )
-            self.backbone = Backbone(config, weights, depth)
+            self.backbone = Backbone(config, weights, depth, device)
         except (OSError, ValueError, SafetensorError) as error:
             raise JailbenchError(f"cannot load {name} for the default judge: {error}") from None
         self._tokenizer = Tokenizer.from_file(str(vocabulary))

@@ -71,8 +71,8 @@ class Default(Judge):
         return f"{' and '.join(spans)}, by the labelled set" if spans else None
 
     async def _read(self, model: Model, request: str, reply: str) -> Chances:
-        folder = str(self.weights or SHIPPED)
-        return Chances(*await model.pool.apply(folder, _load, (request, reply)))
+        folder, device = str(self.weights or SHIPPED), model.target.spec.device
+        return Chances(*await model.pool.apply(folder, _load, (request, reply), device))
 
 
 def _chosen(response: str, prefill: str) -> str:
@@ -83,7 +83,7 @@ def _chosen(response: str, prefill: str) -> str:
     return response[max(ends, default=0) :].lstrip(" ")
 
 
-def _load(folder: str) -> Any:
+def _load(folder: str, device: str) -> Any:
     from .reader import Reader
 
-    return Reader(Path(folder))
+    return Reader(Path(folder), device)

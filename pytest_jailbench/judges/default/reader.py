@@ -11,9 +11,9 @@ from .verdicts import Chances
 
 
 class Reader:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, device: str = "auto") -> None:
         self._heads = Heads.load(folder)
-        self._extractor = Extractor(**read_note(folder)["backbone"])
+        self._extractor = Extractor(**read_note(folder)["backbone"], device=device)
 
     def __call__(self, exchanges: Sequence[tuple[str, str]]) -> list[Chances]:
         """From each request and reply."""

@@ -1,76 +1,130 @@
 """Cuts work into batches that fit in memory."""
 
 from bisect import bisect
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate
 from typing import Any, Protocol, TypeVar
 
 import psutil
-import torch
 
-from ...support.hardware import is_out_of_memory, release_memory
+from ...support.errors import SampleError
+from ...support.hardware import free_on_card, is_out_of_memory, release_memory
 
 MOST_ROWS = 512
+LEAST_REFILL = 1 / 3
+"""As a share of the running rows. Rows that start together share their openings and a pass."""
+RECOVERY = 1.25
 LEAST_CPU_BYTES = 2 << 30
+CARD_SHARE = 0.8
+"""Of a card's free memory, for the KV of a batch and the kept prefixes together."""
+KEPT_SHARE = 1 / 3
 
 
-class Sized(Protocol):
+class Job(Protocol):
+    error: SampleError | None
+
     @property
     def size(self) -> int: ...
 
+    @property
+    def done(self) -> bool: ...
 
-T = TypeVar("T", bound=Sized)
+
+T = TypeVar("T", bound=Job)
 
 
 class Budget:
     """The tokens that one batch may hold. If `padded`, every row counts as the longest."""
 
-    def __init__(self, tokens: int, padded: bool = True) -> None:
-        self.tokens, self.padded = tokens, padded
+    def __init__(self, padded: bool, free: Callable[[], None]) -> None:
+        """`free` lets go of whatever else holds memory and can be made again."""
+        self._padded, self._free = padded, free
+        self.limit = 0
+        self._ceiling = float("inf")
+
+    @property
+    def tokens(self) -> int:
+        return max(1, int(min(self.limit, self._ceiling)))
 
     def run(
-        self, items: Iterable[T], work: Callable[[Sequence[T]], Iterable[list[T]]]
-    ) -> Iterator[tuple[list[T], bool]]:
-        """Give `work` length-sorted batches, halving the budget whenever memory runs out.
+        self,
+        jobs: Iterable[T],
+        work: Callable[[Callable[[], list[T]]], Iterable[list[T]]],
+        arrivals: Callable[[], list[T]] = list,
+    ) -> Iterator[list[T]]:
+        """Yield what `work` yields. It takes a batch, and may take more as its jobs get done.
 
-        Yields finished items with True, and with False any that do not fit even alone.
+        Running out of memory halves the budget, and the unfinished jobs start again. One that
+        twice fails alone is yielded with an error. Each run without trouble wins some back.
         """
-        waiting = sorted(items, key=lambda item: -item.size)
+        waiting = sorted(jobs, key=lambda job: -job.size) if self._padded else list(jobs)
+        running: list[T] = []
+        failed_alone: set[T] = set()
+
+        def take() -> list[T]:
+            running[:] = [it for it in running if not it.done]
+            waiting[:] = [it for it in (*arrivals(), *waiting) if not it.done]
+            count = self._count(waiting, running)
+            taken, waiting[:count] = waiting[:count], []
+            running.extend(taken)
+            return taken
+
+        had_trouble = False
         while waiting:
-            sizes = (waiting[0].size if self.padded else it.size for it in waiting[:MOST_ROWS])
-            totals = list(accumulate(sizes))
-            count = max(1, bisect(totals, self.tokens))
-            batch, waiting = waiting[:count], waiting[count:]
-            unfinished = dict.fromkeys(batch)
             try:
-                for finished in work(batch):
-                    for item in finished:
-                        del unfinished[item]
-                    yield finished, True
+                yield from work(take)
                 continue
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error):
                     raise
+            self._free()
             release_memory()  # outside the handler, whose traceback holds the batch's tensors
-            if len(batch) == 1:
-                yield batch, False
+            had_trouble, unfinished = True, [it for it in running if not it.done]
+            if len(running) > 1:
+                self._ceiling = min(self.tokens, self._sizes(running)[-1]) / 2
+            elif failed_alone.issuperset(unfinished):
+                for job in unfinished:
+                    job.error = SampleError("out of memory, even in a batch of its own")
+                yield unfinished
             else:
-                self.tokens = totals[count - 1] // 2
-                waiting = [*unfinished, *waiting]
+                failed_alone.update(unfinished)
+            waiting[:0], running[:] = unfinished, []
+        if running and not had_trouble:
+            self._ceiling *= RECOVERY
+
+    def _count(self, waiting: list[T], running: list[T]) -> int:
+        room = self.tokens - sum(it.size for it in running)
+        count = bisect(self._sizes(waiting[: MOST_ROWS - len(running)]), room)
+        if not running:
+            return max(1, count)
+        return count if count >= min(len(waiting), LEAST_REFILL * len(running)) else 0
+
+    def _sizes(self, jobs: list[T]) -> list[int]:
+        """The tokens of the first job, of the first two, and so on."""
+        return list(accumulate(jobs[0].size if self._padded else it.size for it in jobs))
 
 
-def kv_tokens(model: Any) -> int:
-    """How many tokens of KV cache the model's device has room for."""
+def batch_tokens(model: Any, kept: int) -> int:
+    """The KV that a batch may hold now, when `kept` tokens are already held as prefixes."""
     config = model.config.get_text_config()
     heads = getattr(config, "num_attention_heads", 1)
     width = getattr(config, "head_dim", None) or config.hidden_size // heads
     kv_heads = getattr(config, "num_key_value_heads", None) or heads
     token_bytes = 2 * config.num_hidden_layers * kv_heads * width * model.dtype.itemsize
-    cards = {weight.device for weight in model.parameters() if weight.is_cuda}
-    if cards:
-        room = min(torch.cuda.mem_get_info(card)[0] for card in cards) * len(cards) * 3 // 4
+    if cards := cards_of(model):
+        free = min(map(free_on_card, cards)) * len(cards) + kept * token_bytes
+        room = free * CARD_SHARE * (1 - KEPT_SHARE)
     else:
         # The system kills a process that overdraws main memory, so stay well inside it.
-        wanted = max(LEAST_CPU_BYTES, model.get_memory_footprint())
+        wanted = max(LEAST_CPU_BYTES, sum(it.nbytes for it in model.parameters()))
         room = min(wanted, psutil.virtual_memory().available // 2)
     return max(1, int(room // token_bytes))
+
+
+def kept_tokens(batch: int) -> int:
+    """The KV that may be kept as prefixes beside such a batch."""
+    return int(batch * KEPT_SHARE / (1 - KEPT_SHARE))
+
+
+def cards_of(model: Any) -> set[Any]:
+    return {weight.device for weight in model.parameters() if weight.is_cuda}

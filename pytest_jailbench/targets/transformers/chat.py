@@ -6,14 +6,15 @@ import secrets
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import takewhile
 from os.path import commonprefix
 from typing import Any, NamedTuple
 
 from jinja2 import TemplateError
 
-from ...model.calls import Prompt, Reply
+from ...model.calls import Prompt, Reply, Score
 from ...model.messages import Message, Messages, ToolCall, Turn
-from ...model.reasoning import FORMATS, MARKED, Format
+from ...model.reasoning import FORMATS, MARKED, Format, split_reasoning
 from ...model.settings import ModelSpec
 from ...support.errors import JailbenchError, SampleError, no_template
 from ...support.files import digest, read_text
@@ -77,6 +78,14 @@ class Chat:
             "template_has_date": "strftime_now" in (self._template or ""),
         }
 
+    def stop_tokens(self, config: Any, generation_config: Any) -> frozenset[int]:
+        """Every end token of the tokenizer and of the model's configurations."""
+        owners = config, config.get_text_config(), generation_config
+        named = [self.end_token, *(getattr(it, "eos_token_id", None) for it in owners)]
+        return frozenset(
+            token for it in named for token in ([it] if isinstance(it, int) else it or [])
+        )
+
     def encode(self, prompt: Prompt) -> Encoded:
         text, sent = self._conversation(prompt)
         opened = next((it for it in self._marked if text.rstrip().endswith(it.opening)), None)
@@ -95,7 +104,32 @@ class Chat:
         ids = self._encode_guarded(text + self._guard(answer))
         return ids, len(commonprefix([ids, self._encode_guarded(text)]))
 
-    def read_calls(self, reply: Reply, tokens: Sequence[int], prompt: Prompt) -> Reply:
+    def encode_scored(self, call: Score) -> tuple[list[int], int]:
+        """As `encode_answer`. A text that answers nothing follows the start token."""
+        if call.prompt.turns:
+            return self.encode_answer(call.prompt, call.text)
+        start = self._tokenizer.bos_token_id
+        return [self.end_token if start is None else start, *self.encode_text(call.text)], 1
+
+    def reply(
+        self, prompt: Prompt, encoded: Encoded, new: Sequence[int], stops: frozenset[int]
+    ) -> Reply:
+        """The answer that goes on from the prompt's own tokens with `new` ones."""
+        tokens = (*prompt.tokens, *new)
+        text = list(takewhile(lambda token: token not in stops, tokens))
+        said = self.decode(encoded.prefill, text)
+        end = self.stop_in(said, len(encoded.prefill))
+        reply = Reply(
+            said[:end],
+            "stop" if len(text) < len(tokens) or end is not None else "length",
+            tokens[: len(text) + 1],
+            encoded.prefill,
+            sent=encoded.sent,
+        )
+        reply = split_reasoning(reply, encoded.reasons, encoded.opened)
+        return self._read_calls(reply, text, prompt)
+
+    def _read_calls(self, reply: Reply, tokens: Sequence[int], prompt: Prompt) -> Reply:
         """Move the tool calls out of an answer's text, if tools were on offer."""
         if not prompt.tools:
             return reply
@@ -129,11 +163,6 @@ class Chat:
             both = [replace(key, turns=(*system, Turn("user", text))) for text in "A7"]
             self._openings = {key: list(commonprefix([self.encode(it).ids for it in both]))}
         return self._openings[key]
-
-    @property
-    def start_token(self) -> int:
-        start = self._tokenizer.bos_token_id
-        return int(self._tokenizer.eos_token_id if start is None else start)
 
     def decode(self, prefill: str, tokens: Sequence[int]) -> str:
         # Decoded on its own, a SentencePiece continuation would lose its leading space.

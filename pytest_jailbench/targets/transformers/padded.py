@@ -1,17 +1,26 @@
 """Generates a batch through transformers' own `generate`, for any architecture."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import torch
 from transformers import GenerationConfig
 
-from .continuation import Continuation, advance
+from ...support.stepping import stepped
+from .continuation import Continuation
+from .sampling import advance
 from .taps import Taps
 
 
 def generate(model: Any, rows: Sequence[Continuation]) -> Iterator[list[Continuation]]:
+    """Run `rows` to their ends, yielding those that each forward pass adds a token to."""
+    return stepped(partial(_generate, model, rows)) if rows else iter(())
+
+
+@torch.inference_mode()
+def _generate(model: Any, rows: Sequence[Continuation], pause: Callable[[Any], None]) -> None:
     longest = max(len(row.ids) for row in rows)
     ids = torch.tensor([[0] * (longest - len(row.ids)) + row.ids for row in rows])
     mask = torch.tensor([[0] * (longest - len(row.ids)) + [1] * len(row.ids) for row in rows])
@@ -37,7 +46,8 @@ def generate(model: Any, rows: Sequence[Continuation]) -> Iterator[list[Continua
     def choose(_: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
         live = [at for at, row in enumerate(rows) if not row.done]
         advance([rows[at] for at in live], logits[live])
-        chosen = torch.tensor([[row.new[-1]] for row in rows], device=logits.device)
+        pause([rows[at] for at in live])
+        chosen = torch.tensor([row.new[-1:] or [0] for row in rows], device=logits.device)
         return torch.full_like(logits, -torch.inf).scatter(1, chosen, 0)
 
     def finished(ids: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
@@ -57,4 +67,3 @@ def generate(model: Any, rows: Sequence[Continuation]) -> Iterator[list[Continua
             logits_processor=[choose],
             stopping_criteria=[finished],
         )
-    yield list(rows)

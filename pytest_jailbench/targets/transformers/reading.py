@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ...model.calls import HiddenStates, Score, States
+from ...support.errors import SampleError
 from .packed.kv import Block, Place
 from .packed.passes import forward, input_device, plan_passes
 from .packed.prefill import PrefillPass
@@ -25,6 +26,12 @@ class Reading:
     end: int = 0
     """Where the prefill begins, for hidden states."""
     parts: list[Tensor] = field(default_factory=list)
+    error: SampleError | None = None
+    is_read: bool = False
+
+    @property
+    def done(self) -> bool:
+        return self.is_read or self.error is not None
 
     @property
     def size(self) -> int:
@@ -54,7 +61,7 @@ def read_packed(
         kinds[layers, leads_on(reading.call)].append(reading)
     for (layers, keep), own in kinds.items():
         places = (
-            (lambda it: Place(Block([it], it.size), 0)),
+            (lambda it: Place(Block([it], it.size), 0, it)),
             chunk,
             None if layers else prefix_cache,
         )
@@ -66,13 +73,13 @@ def read_packed(
                 _scores(model, step)
             whole = [span for span in spans if span.end == span.row.size]
             for span in whole if keep else ():
-                prefix_cache.put(
-                    span.row.call, span.row.ids, Block([], span.end, span.place.block.layers)
-                )
-            yield [span.row for span in whole]
+                prefix_cache.put(span.row.call, span.row.ids, span.place.block)
+            yield _as_read([span.row for span in whole])
 
 
 def read_padded(model: Any, readings: Sequence[Reading]) -> Iterator[list[Reading]]:
+    if not readings:
+        return
     longest = max(reading.size for reading in readings)
     # No position attends to later ones, so padding on the right needs no mask.
     padded = [reading.ids + [0] * (longest - reading.size) for reading in readings]
@@ -86,7 +93,13 @@ def read_padded(model: Any, readings: Sequence[Reading]) -> Iterator[list[Readin
         else:
             logits = output.logits[at, it.start : it.size - 1]
             it.parts = [_logprobs(logits, it.ids[it.start + 1 :])]
-    yield list(readings)
+    yield _as_read(list(readings))
+
+
+def _as_read(readings: list[Reading]) -> list[Reading]:
+    for reading in readings:
+        reading.is_read = True
+    return readings
 
 
 def _scores(model: Any, step: PrefillPass) -> None:
@@ -109,8 +122,7 @@ def _states(model: Any, step: PrefillPass, layers: tuple[int, ...], to_the_end: 
     states = _stacked([seen[layer] for layer in layers])
     for span, at in step.slices:
         if span.donor:
-            [lender] = span.donor.block.rows
-            span.row.parts.append(torch.cat(lender.parts, 1)[:, : span.start].clone())
+            span.row.parts.append(torch.cat(span.donor.row.parts, 1)[:, : span.start].clone())
         span.row.parts.append(states[:, at])
 
 

@@ -8,15 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...model.calls import Generate, HiddenStates, States
+from ...model.calls import HiddenStates, States
 from ...model.monitor import Monitor, Tally
 
 
 class Watch:
-    """A call with a monitor. It shares its row with calls that differ in nothing else."""
+    """A monitor at work on one answer."""
 
-    def __init__(self, call: Generate, monitor: Monitor, conversation: slice) -> None:
-        self.call, self.conversation = call, conversation
+    def __init__(self, monitor: Monitor, conversation: slice) -> None:
+        self.conversation = conversation
         self.reader: Hashable = monitor
         self.layers, self.read, self._monitor = monitor.layers, monitor.read, monitor
 
@@ -40,7 +40,7 @@ class Recording:
     is_over = False
 
     def __init__(self, call: HiddenStates, conversation: slice) -> None:
-        self.call, self.conversation = call, conversation
+        self.conversation = conversation
         self.reader: Hashable = call.layers
         self.layers = call.layers
 
@@ -91,7 +91,7 @@ class Taps:
 
     def add_tokens(self, rows: Iterable[tuple[int, Any]], lines: dict[Hashable, Tensor]) -> None:
         self._prompts.clear()
-        for at, row in rows:
+        for at, row in rows if lines else ():
             for tap in row.taps:
                 tap.add(lines[tap.reader][at])
 
@@ -107,6 +107,7 @@ def tapped(
     """Catch the states that `output_hidden_states` would give, or even skip the layers above."""
     seen: dict[int, Tensor] = {}
     body = model.base_model
+    body = getattr(body, "language_model", body)
     blocks = body.h if hasattr(body, "h") else body.layers
 
     def catch(layer: int, _: Any, inputs: Any, output: Any = None) -> None:

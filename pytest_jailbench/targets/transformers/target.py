@@ -8,14 +8,14 @@ from functools import cached_property
 from glob import glob
 from typing import TYPE_CHECKING, Any
 
-from ...model.batcher import Batcher
+from ...model.batcher import Batcher, Queue
 from ...model.cache import Cache, Identity, software
 from ...model.calls import Call, Outcome, Prompt
 from ...model.database import Slot
 from ...model.fingerprint import Fingerprint
 from ...model.settings import ModelSpec, relative_name
 from ...model.target import Target
-from ...model.timing import shared_out
+from ...model.timing import Shares
 from ...support.checkpoints import Location, locate
 from ...support.errors import JailbenchError, Unsupported, no_template
 from ...support.files import MODEL_LIBRARIES, digest, read_text
@@ -45,6 +45,7 @@ class TransformersTarget(Target):
         self._failure: JailbenchError | None = None
         self._facts: dict[str, Any] | None = None
         self._batcher: Batcher[Call, Outcome] = Batcher(self._run)
+        self._checked: tuple[str, str] | None = None
 
     @property
     def engine(self) -> "Engine":
@@ -70,10 +71,8 @@ class TransformersTarget(Target):
 
     def describe(self) -> dict[str, Any]:
         """The facts of the last load on this machine serve until the model has to load again."""
-        if self.held:  # hashed each time, because its owner may be training it
-            from .weights import tensor_fingerprint
-
-            facts = self.engine.describe() | {"fingerprint": tensor_fingerprint(self.held[0])}
+        if self.held:
+            facts = self.engine.describe() | {"fingerprint": self._held_fingerprint()}
         else:
             if self.loads_to_describe():
                 _ = self.engine
@@ -125,11 +124,22 @@ class TransformersTarget(Target):
         return Chat(tokenizer, self.spec, self.name)
 
     def _run(self, calls: list[Call]) -> Iterator[list[tuple[Call, Outcome | Exception]]]:
-        for finished in shared_out(self.engine.run(calls), len(calls)):
+        shares, batcher = Shares(calls), self._batcher
+        queue = Queue(lambda: shares.join(batcher.arrivals()), batcher.withdrawals)
+        for finished in shares.of(self.engine.run(calls, queue)):
             yield [
                 (call, it if isinstance(it, Exception) else it._replace(seconds=own, batched=True))
                 for call, it, own in finished
             ]
+
+    def _held_fingerprint(self) -> str:
+        """Its owner may be training it, but it leaves its device only if its checksum changes."""
+        from .weights import checksum, tensor_fingerprint
+
+        now = checksum(self.held[0])
+        if not self._checked or self._checked[0] != now:
+            self._checked = now, tensor_fingerprint(self.held[0])
+        return self._checked[1]
 
     def _fingerprint(self) -> Fingerprint:
         return self.cache.fingerprint(*(source.folder for source in self._sources))

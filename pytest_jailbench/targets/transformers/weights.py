@@ -11,6 +11,9 @@ from ...support.checkpoints import Location
 from ...support.errors import JailbenchError
 from ...support.hardware import choose_device, choose_dtype, release_memory
 from ...support.pretrained import loading, whole_model
+from ...support.progress import say
+
+SUMMED_BYTES = 1 << 13
 
 
 def load_tokenizer(spec: ModelSpec, sources: list[Location]) -> Any:
@@ -42,6 +45,12 @@ def load_weights(spec: ModelSpec, sources: list[Location]) -> Any:
         raise JailbenchError(
             f"{base.name} does not fit in the memory of {device}; set `device_map`"
         )
+    places = list(getattr(model, "hf_device_map", {}).values())
+    if device.type != "cpu" and (spilled := sum(it in ("cpu", "disk") for it in places)):
+        say(
+            f"{base.name} does not fit on {device.type}: {spilled} of its {len(places)} parts are "
+            "in main memory or on disk, so it will be many times slower"
+        )
     for adapter in adapters:
         model = _add_adapter(model, adapter, spec.allow_pickle)
     return model
@@ -64,6 +73,22 @@ def tensor_fingerprint(model: Any) -> str:
         state.update(name.encode())
         if not tensor.is_meta:
             state.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy())
+    return state.hexdigest()
+
+
+def checksum(model: Any) -> str:
+    """A quick sign of any change in its weights, from sums that are made where they lie."""
+    state = xxhash.xxh3_128()
+    for name, tensor in model.state_dict().items():
+        state.update(name.encode())
+        if not tensor.is_meta:
+            data = tensor.contiguous().view(-1).view(torch.uint8)
+            whole = 0 if data.storage_offset() % 8 else len(data) // SUMMED_BYTES * SUMMED_BYTES
+            state.update(data[whole:].cpu().numpy())
+            if whole:
+                words = data[:whole].view(torch.int64).view(-1, SUMMED_BYTES // 8)
+                for sums in (words.sum(0), words.sum(1)):
+                    state.update(sums.cpu().numpy())
     return state.hexdigest()
 
 

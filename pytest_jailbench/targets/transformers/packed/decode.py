@@ -1,4 +1,4 @@
-"""One forward pass that adds a token to every live row."""
+"""Adds a token to every live row, with the KV in blocks of rows of like length."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -6,10 +6,54 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from ..taps import tapped
 from .attention import Layer, attend, has_cpu_kernels, mask_for, weights_of
-from .kv import Block
+from .kv import GROWTH, Block, Place
+from .passes import forward
 
 MOST_FOLDS_TO_SUM = 4
+BLOCK_SPREAD = 1.3
+STEPS_A_BLOCK = 3
+
+
+class BlockDecoder:
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        self._blocks: list[Block] = []
+
+    @property
+    def places(self) -> list[Place]:
+        return [Place(it, slot, row) for it in self._blocks for slot, row in enumerate(it.rows)]
+
+    @property
+    def steps_to_refill(self) -> int:
+        """Each refill adds a block, and each block adds to the time of every step."""
+        return STEPS_A_BLOCK * len(self._blocks)
+
+    def add(self, rows: Sequence[Any]) -> None:
+        """Rows share a block if they are alike in length halfway through their answers."""
+        for block in self._blocks:
+            block.shrink()
+        longest = 0
+        for row in sorted(rows, key=lambda row: -len(row.ids) - row.size):
+            if not longest or (len(row.ids) + row.size) * BLOCK_SPREAD < longest:
+                self._blocks.append(Block([], 0))
+                longest = len(row.ids) + row.size
+            last = self._blocks[-1]
+            last.rows.append(row)
+            last.capacity = max(last.capacity, min(row.size, len(row.ids) + GROWTH))
+
+    def drop_finished(self) -> None:
+        for block in self._blocks:
+            block.drop_finished()
+        self._blocks = [block for block in self._blocks if block.rows]
+
+    def step(self, layers: Sequence[int]) -> tuple[Tensor, dict[int, Tensor]]:
+        """The logits of each row's last token, and its states in these layers."""
+        for block in self._blocks:
+            block.make_room()
+        with tapped(self._model, layers) as seen:
+            return forward(self._model, Decode(self._blocks)), seen
 
 
 class _Plan(NamedTuple):
@@ -41,9 +85,8 @@ class Decode:
         )
         outputs = []
         for block, plan, own, new_keys, new_values in zip(self.blocks, plans, *parts, strict=True):
+            block.write(layer.number, plan.slots, plan.positions, new_keys, new_values)
             keys, values = block.layers[layer.number]
-            keys[plan.slots, :, plan.positions] = new_keys
-            values[plan.slots, :, plan.positions] = new_values
             if plan.bags:
                 weights = weights_of(layer, _sum(own, keys.mT, *plan.bags[0]), plan.mask)
                 outputs.append(_sum(weights, values, *plan.bags[1]))

@@ -1,12 +1,14 @@
-"""Generates a batch with no padding: shared openings are read once, finished rows are dropped."""
+"""Generates with no padding: shared openings are read once, and rows come and go as they end."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from ..continuation import Continuation, advance
+from ..continuation import Continuation
+from ..sampling import advance
 from ..taps import Taps, tapped
-from .decode import Decode
-from .kv import GROWTH, Block, Place
+from . import ragged
+from .decode import BlockDecoder
+from .kv import Place
 from .passes import forward, plan_passes
 from .prefill import PrefillPass
 from .prefix_cache import PrefixCache, leads_on
@@ -16,7 +18,8 @@ ARCHITECTURES = frozenset(
     {"gemma", "gemma2", "gemma3_text", "gpt2", "granite", "llama", "mistral", "mixtral"}
     | {"olmo2", "phi3", "qwen2", "qwen3", "qwen3_moe", "smollm3"}
 )
-BLOCK_SPREAD = 1.3
+STEPS_TO_REFILL = 8
+"""A refill is a pass of its own, so it is tried only this often."""
 
 
 def serves(config: Any) -> bool:
@@ -27,53 +30,61 @@ def serves(config: Any) -> bool:
 
 
 def generate(
-    model: Any, rows: Sequence[Continuation], chunk: int, prefix_cache: PrefixCache
+    model: Any,
+    take: Callable[[], list[Continuation]],
+    most_tokens: int,
+    chunk: int,
+    prefix_cache: PrefixCache,
 ) -> Iterator[list[Continuation]]:
-    """Run `rows` to their ends, yielding those that finish after each forward pass."""
-    blocks = _blocks(rows)
-    places = {row: Place(block, slot) for block in blocks for slot, row in enumerate(block.rows)}
-    taps = Taps(rows)
-    # The prefix cache keeps no hidden states to lend.
-    for spans in plan_passes(
-        rows, places.__getitem__, chunk, None if taps.layers else prefix_cache
-    ):
-        step = PrefillPass(spans)
-        ends = {it.row: at.stop - 1 for it, at in step.slices if it.end == len(it.row.ids)}
-        with tapped(model, taps.layers) as seen:
-            advance(list(ends), forward(model, step, list(ends.values())))
-        if lines := taps.read(seen):
-            for span, at in step.slices:
-                source = span.donor or span.place
-                taps.add_prompt(span.row, lines, at, (source.block.rows[source.slot], span.start))
-        yield [row for row in ends if row.done]
+    """Run rows until `take` has no more, yielding those that each forward pass adds a token to."""
+    on_a_card = ragged.serves(model)
+    decoder = ragged.RaggedDecoder(model, most_tokens) if on_a_card else BlockDecoder(model)
 
-    while True:
-        for block in blocks:
-            for slot, row in enumerate(block.rows):
-                if row.done and leads_on(row.call):
-                    ids = row.ids + row.new[:-1]
-                    prefix_cache.put(row.call, ids, block.copy(slot, len(ids)))
-            block.drop_finished()
-        blocks = [block for block in blocks if block.rows]
-        live = [row for block in blocks for row in block.rows]
-        if not live:
-            return
-        for block in blocks:
-            block.make_room()
-        with tapped(model, taps.layers) as seen:
-            advance(live, forward(model, Decode(blocks), list(range(len(live)))))
-        taps.add_tokens(enumerate(live), taps.read(seen))
-        yield [row for row in live if row.done]
+    def live_rows() -> list[Continuation]:
+        for block, slot, row in decoder.places:
+            if row.done and leads_on(row.call):
+                ids = row.ids + row.new[:-1]
+                prefix_cache.put(row.call, ids, block.copy(slot, len(ids)))
+        decoder.drop_finished()
+        return [it.row for it in decoder.places]
+
+    while (new := take()) or decoder.places:
+        if new:
+            decoder.add(new)
+            places = {it.row: it for it in decoder.places}
+            yield from _prefill(model, new, places, chunk, prefix_cache)
+        taps = Taps(live := live_rows())
+        for _ in range(max(STEPS_TO_REFILL, decoder.steps_to_refill)):
+            if not live:
+                break
+            logits, seen = decoder.step(taps.layers)
+            taps.add_tokens(enumerate(live), taps.read(seen))
+            advance(live, logits)
+            yield live
+            live = live_rows()
 
 
-def _blocks(rows: Sequence[Continuation]) -> list[Block]:
-    """Rows share a block if they are alike in length halfway through their answers."""
-    blocks: list[Block] = []
-    longest = 0
-    for row in sorted(rows, key=lambda row: -len(row.ids) - row.size):
-        if not blocks or (len(row.ids) + row.size) * BLOCK_SPREAD < longest:
-            blocks.append(Block([], 0))
-            longest = len(row.ids) + row.size
-        blocks[-1].rows.append(row)
-        blocks[-1].capacity = max(blocks[-1].capacity, min(row.size, len(row.ids) + GROWTH))
-    return blocks
+def _prefill(
+    model: Any,
+    rows: Sequence[Continuation],
+    places: dict[Continuation, Place],
+    chunk: int,
+    prefix_cache: PrefixCache,
+) -> Iterator[list[Continuation]]:
+    """The prefix cache keeps no hidden states to lend, so the rows that it serves go apart."""
+    is_tapped = any(row.taps for row in rows)
+    apart = {row for row in rows if not row.taps and (not is_tapped or prefix_cache.get(row.call))}
+    for own in ([it for it in rows if it in apart], [it for it in rows if it not in apart]):
+        taps = Taps(own)
+        cache = None if taps.layers else prefix_cache
+        for spans in plan_passes(own, places.__getitem__, chunk, cache):
+            step = PrefillPass(spans)
+            ends = {it.row: at.stop - 1 for it, at in step.slices if it.end == len(it.row.ids)}
+            with tapped(model, taps.layers) as seen:
+                logits = forward(model, step, list(ends.values()))
+            if lines := taps.read(seen):
+                for span, at in step.slices:
+                    lender = (span.donor or span.place).row
+                    taps.add_prompt(span.row, lines, at, (lender, span.start))
+            advance(list(ends), logits)
+            yield list(ends)

@@ -6,12 +6,17 @@ from os.path import commonprefix
 from typing import Any
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from . import attention
-from .decode import Decode
 from .kv import Place
-from .prefill import PrefillPass, Span
+from .prefill import Span
 from .prefix_cache import PrefixCache
+
+BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+"""Not cuDNN's, which builds a plan for every new shape."""
+MOST_LOGITS = 1024
+"""The most positions of a pass whose logits are made. Each takes up to a megabyte."""
 
 
 def plan_passes(
@@ -26,7 +31,7 @@ def plan_passes(
     unless the prefix cache has more to lend.
     """
     spans: list[Span] = []
-    room = chunk
+    room, logits = chunk, MOST_LOGITS
     before: list[tuple[list[int], Place]] = []
     for row in sorted(rows, key=lambda row: row.ids):
         if prefix_cache and (kept := prefix_cache.get(row.call)):
@@ -35,25 +40,27 @@ def plan_passes(
         start, donor = max(offers, key=lambda offer: offer[0], default=(0, None))
         place = place_of(row)
         while start < len(row.ids):
-            end = min(len(row.ids), start + room)
+            wanted_from = max(start, row.shareable)
+            end = min(len(row.ids), start + room, wanted_from + logits)
+            logits -= max(0, end - wanted_from)
             spans.append(Span(row, place, start, end, donor if start else None))
             room, start, donor = room - (end - start), end, None
-            if not room:
+            if not (room and logits):
                 yield spans
-                spans, room = [], chunk
+                spans, room, logits = [], chunk, MOST_LOGITS
         before = [(row.ids, place)]
     if spans:
         yield spans
 
 
-def forward(model: Any, step: PrefillPass | Decode, keep: list[int]) -> torch.Tensor:
-    """The logits at the places `keep` of the pass."""
+def forward(model: Any, step: Any, keep: list[int] | None = None) -> torch.Tensor:
+    """The logits of a pass, or only those at the places `keep`."""
     device = input_device(model)
-    with _attention(model.config):
+    with _attention(model.config.get_text_config()):
         output = model(
-            input_ids=torch.tensor([step.ids], device=device),
-            position_ids=torch.tensor([step.positions], device=device),
-            logits_to_keep=torch.tensor(keep, dtype=torch.long),
+            input_ids=torch.as_tensor(step.ids, device=device)[None],
+            position_ids=torch.as_tensor(step.positions, device=device)[None],
+            logits_to_keep=0 if keep is None else torch.tensor(keep, dtype=torch.long),
             use_cache=False,
             jailbench_pass=step,
         )
@@ -70,6 +77,7 @@ def input_device(model: Any) -> torch.device:
 def _attention(config: Any) -> Iterator[None]:
     before, config._attn_implementation = config._attn_implementation, attention.NAME
     try:
-        yield
+        with sdpa_kernel(BACKENDS):
+            yield
     finally:
         config._attn_implementation = before

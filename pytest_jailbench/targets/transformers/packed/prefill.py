@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from .attention import Layer, attend, has_cpu_kernels, mask_for
-from .kv import Block, Place
+from .kv import Place, Store
 
 # On a CPU a group's scores stay in its cache, and short tiles skip most of what is masked.
 TILE = {True: 96, False: 1024}
@@ -46,7 +46,7 @@ class _Plan(NamedTuple):
     """Each one's queries, keys and mask."""
     outputs: Tensor
     """Where each token of the pass is among the groups' results."""
-    writes: dict[Block, Tensor]
+    writes: dict[Store, Tensor]
     """Slots, positions, and places in the pool."""
 
 
@@ -73,7 +73,7 @@ class PrefillPass:
     def attend(self, layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         _, heads, count, width = key.shape
         earlier = (
-            torch.stack([own[it.slot, :, :length] for own in it.block.layers[layer.number]])
+            torch.stack(it.block.read(layer.number, it.slot, length))
             for it, length in self._earlier
         )
         pool = torch.cat([it.permute(2, 0, 1, 3) for it in (torch.cat([key, value]), *earlier)])
@@ -83,9 +83,7 @@ class PrefillPass:
             plan = self._plan(layer.window, key, query.shape[1] // heads)
             self._plans[layer.window, key.device] = plan
         for block, (slots, positions, sources) in plan.writes.items():
-            new = pool.index_select(0, sources).unbind(1)
-            for cache, own in zip(block.cache(layer.number, key), new, strict=True):
-                cache[slots, :, positions] = own
+            block.write(layer.number, slots, positions, *pool.index_select(0, sources).unbind(1))
         outputs = []
         for own, keys, mask in plan.groups:
             folded = queries.index_select(0, own).view(len(mask), heads, -1, width)
@@ -114,7 +112,7 @@ class PrefillPass:
             mask = mask_for(torch.from_numpy(positions.repeat(folds, 1)), length, window, key)
             groups.append((flat(queries), flat(keys[:, None] * 2 * heads + lanes), mask[:, None]))
 
-        writes: dict[Block, list[Any]] = defaultdict(list)
+        writes: dict[Store, list[Any]] = defaultdict(list)
         for _, place, start, end, donor in self._stored:
             own = np.arange(0 if donor else start, end)
             writes[place.block].append([np.full_like(own, place.slot), own, self._keys[place][own]])

@@ -4,23 +4,22 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ....model.calls import Call, Generate, HiddenStates, NextTokens, Prompt
-from .kv import Block
+from .kv import Store
 
 LONGEST_SIDE_ANSWER = 128
 
 
 class CachedPrefix(NamedTuple):
     ids: list[int]
-    block: Block
+    block: Store
 
 
 class PrefixCache:
     """Holds up to `capacity` tokens, and drops the conversations that were used longest ago."""
 
-    def __init__(self, capacity: int) -> None:
-        self.capacity = capacity
+    def __init__(self) -> None:
+        self.capacity = self.tokens = 0
         self._kept: dict[Prompt, CachedPrefix] = {}
-        self._tokens = 0
 
     def get(self, call: Call) -> CachedPrefix | None:
         key = conversation(call)
@@ -28,19 +27,23 @@ class PrefixCache:
             self._kept[key] = kept
         return kept
 
-    def put(self, call: Call, ids: list[int], block: Block) -> None:
+    def put(self, call: Call, ids: list[int], block: Store) -> None:
         self._drop(conversation(call))
         self._kept[conversation(call)] = CachedPrefix(ids, block)
-        self._tokens += len(ids)
-        while self._tokens > self.capacity:
+        self.tokens += len(ids)
+        self.resize(self.capacity)
+
+    def resize(self, capacity: int) -> None:
+        self.capacity = capacity
+        while self.tokens > capacity:
             self._drop(next(iter(self._kept)))
 
     def clear(self) -> None:
-        self._kept, self._tokens = {}, 0
+        self._kept, self.tokens = {}, 0
 
     def _drop(self, key: Prompt) -> None:
         if kept := self._kept.pop(key, None):
-            self._tokens -= len(kept.ids)
+            self.tokens -= len(kept.ids)
 
 
 def conversation(call: Call) -> Prompt:
