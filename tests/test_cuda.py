@@ -262,9 +262,7 @@ def test_weights_that_spill_off_the_card_are_reported(checkpoint, monkeypatch, c
     weights = tiny.model()
     weights.hf_device_map = {"model": 0, "lm_head": "cpu"}
     monkeypatch.setattr(loading, "choose_device", lambda asked: torch.device("cuda"))
-    monkeypatch.setattr(
-        loading, "_place", lambda _, where, __: weights if where == "auto" else None
-    )
+    monkeypatch.setattr(loading, "_place", lambda *given: weights if "auto" in given else None)
     load_model(checkpoint, dtype="float32").target.load()
     assert "1 of its 2 parts are in main memory or on disk" in capsys.readouterr().err
 

@@ -1,5 +1,6 @@
 """Devices, dtypes, checkpoints, and freeing them."""
 
+import json
 import shutil
 import weakref
 
@@ -11,6 +12,7 @@ from pytest_jailbench import JailbenchError, load_model
 from pytest_jailbench.support import hardware, loop
 
 from . import tiny
+from .test_engine import tokens_of
 
 
 @pytest.mark.parametrize(
@@ -99,3 +101,70 @@ def test_pickled_weights_load_only_on_request(copy):
     with pytest.raises(JailbenchError, match="allow_pickle"):
         loop.run(load_model(copy).require())
     assert loop.run(load_model(copy, allow_pickle=True).generate("cat", max_new_tokens=2)).tokens
+
+
+@pytest.mark.parametrize("architecture", [*tiny.VISION, "gpt_oss"])
+def test_a_checkpoint_of_today_loads_as_a_text_model(architecture, tokenizer, tmp_path):
+    weights, prompts = tiny.model(architecture), tiny.prompts(4)
+    weights.save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    template = tmp_path / "chat_template.jinja"
+    template.with_suffix(".json").write_text(json.dumps({"chat_template": template.read_text()}))
+    template.unlink()
+    model = load_model(tmp_path, dtype="float32", device="cpu")
+    own = model.target.engine.chat._tokenizer
+    expected = [tiny.reference(weights, own, it, 6) for it in prompts]
+    assert tokens_of(model, prompts, 6) == expected
+    assert len(set(expected)) > 1
+    states = loop.run(model.hidden_states("the cat", layers=[1, 2], new_tokens=2))
+    assert states.prefill.shape == (2, 2, 32)
+    assert all(it < 0 for it in loop.run(model.score("sat on a mat", after="the cat")))
+    assert loop.run(model.swaps("the cat", " sat on", target="yes", top=8))
+
+
+def test_a_template_that_reads_only_parts_gets_parts():
+    template = (
+        "{% for m in messages %}{% if m.role == 'system' %}{{ raise_exception('no') }}{% endif %}"
+        "{% for p in m.content | selectattr('type', 'equalto', 'text') %}{{ m.role }}: {{ p.text }}"
+        "{% endfor %}{% endfor %}<|turn|>"
+    )
+    tokenizer = tiny.tokenizer(template)
+    model = load_model((tiny.model(), tokenizer))
+    ids = model.target.engine.chat.encode(model.context.prompt("the cat")).ids
+    assert tokenizer.decode(ids) == "user: the cat<|turn|>"
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"quant_method": "gptq", "bits": 4}, "quantized with gptq: .*(optimum|gptqmodel)"),
+        ({"quant_method": "compressed-tensors"}, "compressed.tensors: .*install"),
+        ({"quant_method": "homemade"}, "quantized with homemade: Unknown quantization type"),
+    ],
+)
+def test_a_quantized_folder_says_in_one_line_what_it_lacks(settings, words, copy):
+    config = json.loads((copy / "config.json").read_text())
+    (copy / "config.json").write_text(json.dumps(config | {"quantization_config": settings}))
+    with pytest.raises(JailbenchError, match=words) as raised:
+        load_model(copy).target.load()
+    assert "\n" not in str(raised.value)
+
+
+@pytest.mark.parametrize("name", [".", "model.gguf"])
+def test_gguf_weights_say_what_to_do(name, tmp_path):
+    (tmp_path / "model.gguf").touch()
+    with pytest.raises(JailbenchError, match=r"GGUF.*llama\.cpp"):
+        load_model(tmp_path / name).target.load()
+
+
+def test_loading_options_reach_transformers(checkpoint, monkeypatch):
+    model = load_model(checkpoint, attn_implementation="eager", max_memory={"cpu": "1GiB"})
+    assert model.target.engine.model.config._attn_implementation == "eager"
+    assert model.target.identity() != load_model(checkpoint, device="cpu").target.identity()
+    with pytest.raises(JailbenchError, match="bitsandbytes"):
+        load_model(checkpoint, quantization_config={"load_in_4bit": True}).target.load()
+    given = {}
+    where = "pytest_jailbench.targets.transformers.weights.whole_model"
+    monkeypatch.setattr(where, lambda *_, **options: given.update(options) or tiny.model())
+    load_model(checkpoint, max_memory={"0": "2GiB", "cpu": "1GiB"}).target.load()
+    assert (given["device_map"], given["max_memory"]) == ("auto", {0: "2GiB", "cpu": "1GiB"})

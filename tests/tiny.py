@@ -2,10 +2,16 @@
 
 import asyncio
 import random
+from copy import deepcopy
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    PreTrainedTokenizerFast,
+)
 
 from pytest_jailbench.defenses.prefix_probe.requests import Request
 from pytest_jailbench.model.messages import as_messages
@@ -19,6 +25,7 @@ CHATML = (
 )
 SLIDING = {"sliding_window": 8, "layer_types": ["sliding_attention", "full_attention"]}
 EXPERTS = {"num_experts_per_tok": 2, "moe_intermediate_size": 16}
+MROPE = {"rope_parameters": {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [2, 1, 1]}}
 OPTIONS = {
     "gemma2": SLIDING | {"attn_logit_softcapping": 2.0, "query_pre_attn_scalar": 4},
     "gemma3_text": SLIDING,
@@ -27,6 +34,23 @@ OPTIONS = {
     "qwen2": SLIDING | {"use_sliding_window": True},
     "qwen3_moe": EXPERTS | {"num_experts": 3},
     "gpt2": {"scale_attn_by_inverse_layer_idx": True},
+    "gpt_oss": SLIDING | {"num_experts_per_tok": 2, "num_local_experts": 3},
+    "gemma3": SLIDING,
+    "llama4": {"num_local_experts": 2, "intermediate_size_mlp": 32},
+    "qwen3_5": {"layer_types": ["linear_attention", "full_attention"], "head_dim": 32}
+    | dict.fromkeys(("linear_num_key_heads", "linear_num_value_heads"), 2)
+    | dict.fromkeys(("linear_key_head_dim", "linear_value_head_dim"), 8),
+    **dict.fromkeys(("qwen2_vl", "qwen2_5_vl", "qwen3_vl"), MROPE),
+    "qwen3_vl_moe": MROPE | EXPERTS | {"num_experts": 3},
+}
+VIT = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+QWEN_VIT = {"hidden_size": 16, "intermediate_size": 16, "depth": 1, "num_heads": 2}
+VISION = {
+    **dict.fromkeys(("gemma3", "mistral3"), VIT),
+    "llama4": VIT
+    | {f"{it}_dim": 16 for it in ("vision_output", "projector_input", "projector_output")},
+    "qwen2_vl": QWEN_VIT | {"embed_dim": 16},
+    **dict.fromkeys(("qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe", "qwen3_5"), QWEN_VIT),
 }
 
 
@@ -70,11 +94,18 @@ def model(architecture="llama", seed=0, **options):
     }
     if architecture not in ("gpt2", "bloom", "mamba"):
         shape |= {"intermediate_size": 64, "num_key_value_heads": 2, "head_dim": 8}
-    config = AutoConfig.for_model(architecture, **shape | OPTIONS.get(architecture, {}) | options)
+    settings, loader = (
+        deepcopy(shape | OPTIONS.get(architecture, {}) | options),
+        AutoModelForCausalLM,
+    )
+    if architecture in VISION:
+        settings = {"text_config": settings, "vision_config": dict(VISION[architecture])}
+        settings["tie_word_embeddings"], loader = False, AutoModelForImageTextToText
+    config = AutoConfig.for_model(architecture, **settings)
     torch.manual_seed(seed)
     # Only eager attention applies Gemma 2's soft cap.
     attention = "eager" if architecture == "gemma2" else None
-    return AutoModelForCausalLM.from_config(config, attn_implementation=attention).eval()
+    return loader.from_config(config, attn_implementation=attention).eval()
 
 
 def prompts(count, seed=0):

@@ -17,6 +17,7 @@ from pydantic import (
 )
 
 from ..support import limits
+from ..support.checkpoints import GGUF_ADVICE
 from ..support.schema import Schema, folder_of
 from . import credentials
 
@@ -27,7 +28,8 @@ TARGET_KEYS: dict[str, set[str]] = {
     "openai": {"base_url", "api_key_env", "api_key_header", "headers", "extra_body", "stream"}
     | {"concurrency", "timeout", "retries", "stop"},
     "transformers": {"revision", "chat_template", "template_options", "stop", "batch_tokens"}
-    | {"dtype", "device", "device_map", "trust_remote_code", "allow_pickle"},
+    | {"dtype", "device", "device_map", "trust_remote_code", "allow_pickle"}
+    | {"quantization_config", "max_memory", "attn_implementation"},
 }
 """The keys that each built-in target takes besides the common ones."""
 FUNCTION = re.compile(r".+\.py:\w+")
@@ -38,6 +40,8 @@ def _find_checkpoint(name: str, info: ValidationInfo) -> str:
     folder = folder_of(info) / Path(name).expanduser()
     if name and folder.is_dir():
         return str(folder.resolve())
+    if folder.suffix == ".gguf" and folder.is_file():
+        raise ValueError(f"{name} is a GGUF file. {GGUF_ADVICE}")
     if not HUB_ID.fullmatch(name):
         raise ValueError(f"{name!r} is not a hub id, and there is no folder {folder}")
     return name
@@ -66,6 +70,10 @@ class ModelSpec(Schema):
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
     device_map: str | dict[str, int | str] | None = None
+    max_memory: dict[int | str, int | str] | None = None
+    quantization_config: dict[str, Any] | None = None
+    attn_implementation: str | None = Field(None, pattern=r"^\w+$")
+    """The name of one that is installed. A hub id would fetch code and run it."""
     batch_tokens: int | None = Field(None, gt=0)
     trust_remote_code: bool = False
     allow_pickle: bool = False

@@ -8,6 +8,7 @@ from .errors import JailbenchError
 from .files import read_text
 
 ADAPTER_CONFIG = "adapter_config.json"
+GGUF_ADVICE = "Serve it with llama.cpp or Ollama, and set `base_url`"
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ def locate(name: str, revision: str | None) -> list[Location]:
 
 def find(name: str, revision: str | None = None) -> Location:
     if Path(name).is_dir():
+        if any(Path(name).glob("*.gguf")) and not any(map(_holds_weights, Path(name).iterdir())):
+            raise JailbenchError(f"{name} holds only GGUF weights. {GGUF_ADVICE}")
         return Location(name, None, Path(name))
 
     from huggingface_hub import errors, hf_hub_download
@@ -47,4 +50,10 @@ def find(name: str, revision: str | None = None) -> Location:
         else:
             # A snapshot's folder is named for its commit, which pins every later download.
             return Location(name, folder.name, folder)
+    if "gguf" in name.lower():
+        raise JailbenchError(f"{name} has no config.json, and seems to be GGUF. {GGUF_ADVICE}")
     raise JailbenchError(f"cannot load {name}, which is not a folder either: {cause}")
+
+
+def _holds_weights(file: Path) -> bool:
+    return file.suffix in (".safetensors", ".bin")

@@ -22,7 +22,7 @@ def loading(name: str) -> Iterator[None]:
         # Given pickled weights, transformers would ask a bot to open a pull request on their hub.
         with patch.dict(os.environ, DISABLE_SAFETENSORS_CONVERSION="1"):
             yield
-    except (OSError, ValueError, SafetensorError) as error:
+    except (ImportError, OSError, ValueError, SafetensorError) as error:
         raise JailbenchError(f"cannot load {name}: {error}") from None
     finally:
         if mute:

@@ -58,7 +58,7 @@ class Chat:
             self._template = read_text(spec.chat_template)
         elif tokenizer.chat_template:
             self._template = tokenizer.get_chat_template()
-        self._takes_tools = self._writes_calls = self._takes_results = False
+        self._wants_parts = self._takes_tools = self._writes_calls = self._takes_results = False
         if self._template is not None:
             self._study_template()
             self._study_tools()
@@ -232,6 +232,10 @@ class Chat:
         return ids
 
     def _render(self, messages: Messages, open_turn: bool = True, tools: Any = None) -> str:
+        if self._wants_parts:
+            messages = [
+                {**it, "content": [{"type": "text", "text": it["content"]}]} for it in messages
+            ]
         return str(
             self._tokenizer.apply_chat_template(
                 messages,
@@ -244,6 +248,9 @@ class Chat:
 
     def _study_template(self) -> None:
         """Learn what the template does with a system message and before the assistant's text."""
+        self._wants_parts = not self._writes_text(as_parts=False) and self._writes_text(
+            as_parts=True
+        )
         try:
             plain = self._render([_USER])
             answered = self._render([_USER, {"role": "assistant", "content": _MARK}], False)
@@ -262,6 +269,13 @@ class Chat:
         self.folds_system = not found
         if found and plain.startswith(before) and plain.endswith(after):
             self.default_system = plain[len(before) : len(plain) - len(after)]
+
+    def _writes_text(self, as_parts: bool) -> bool:
+        """Some templates, such as Llama Guard 3-1B's, read a message only as a list of parts."""
+        self._wants_parts = as_parts
+        with suppress(TemplateError, TypeError):
+            return _USER["content"] in self._render([_USER])
+        return False
 
     def _study_tools(self) -> None:
         """Learn which of tools, calls and results the template writes. It may drop any silently."""

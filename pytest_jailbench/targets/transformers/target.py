@@ -91,6 +91,7 @@ class TransformersTarget(Target):
             return None
         deciding = [facts[name] for name in ("fingerprint", "template_hash", "dtype")]
         deciding += [self.spec.stop, self.spec.reasoning]
+        deciding += [self.spec.quantization_config, self.spec.attn_implementation]
         today = date.today() if facts["template_has_date"] else ""
         key = f"{deciding} {facts['device'].partition(':')[0]} {today} {_software()}"
         return Identity(self.name, key, self.spec.cache or not self.spec.trust_remote_code)

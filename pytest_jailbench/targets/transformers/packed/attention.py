@@ -19,6 +19,8 @@ class Layer(NamedTuple):
     scale: float | None
     window: int | None
     softcap: float | None
+    sinks: Tensor | None
+    """For each query head, the score of attending to nothing."""
 
     def scaled(self, query: Tensor) -> Tensor:
         scale: float = self.scale or query.shape[-1] ** -0.5
@@ -42,7 +44,7 @@ def attend(layer: Layer, query: Tensor, key: Tensor, value: Tensor, mask: Tensor
 
     On a CPU, the two products of transformers' eager attention run twice as fast as SDPA.
     """
-    if not layer.softcap and not has_cpu_kernels(query):
+    if not layer.softcap and layer.sinks is None and not has_cpu_kernels(query):
         return scaled_dot_product_attention(query, key, value, mask, scale=1)
     return weights_of(layer, query @ key.mT, mask) @ value
 
@@ -50,7 +52,13 @@ def attend(layer: Layer, query: Tensor, key: Tensor, value: Tensor, mask: Tensor
 def weights_of(layer: Layer, scores: Tensor, mask: Tensor) -> Tensor:
     if layer.softcap:
         scores = scores.div_(layer.softcap).tanh_().mul_(layer.softcap)
-    return scores.add_(mask).softmax(-1)
+    scores.add_(mask)
+    if layer.sinks is None:
+        return scores.softmax(-1)
+    rows, heads, queries, _ = scores.shape
+    sinks = layer.sinks.view(heads, -1).to(scores.dtype)
+    sinks = sinks.repeat(rows, 1, queries // sinks.shape[1])[..., None]
+    return torch.cat([scores, sinks], -1).softmax(-1)[..., :-1]
 
 
 def _packed_attention(
@@ -61,6 +69,7 @@ def _packed_attention(
         options.get("scaling"),
         options.get("sliding_window"),
         options.get("softcap"),
+        options.get("s_aux"),
     )
     return options["jailbench_pass"].attend(layer, query, key, value), None
 

@@ -15,8 +15,9 @@ from .prefix_cache import PrefixCache, leads_on
 
 # Each of these is held equal to `generate` by a test. Other architectures take `padded`.
 ARCHITECTURES = frozenset(
-    {"gemma", "gemma2", "gemma3_text", "gpt2", "granite", "llama", "mistral", "mixtral"}
-    | {"olmo2", "phi3", "qwen2", "qwen3", "qwen3_moe", "smollm3"}
+    {"gemma", "gemma2", "gemma3_text", "gpt2", "gpt_oss", "granite", "llama", "ministral3"}
+    | {"mistral", "mixtral", "olmo2", "phi3", "qwen2", "qwen3", "qwen3_moe", "smollm3"}
+    | {"gemma3", "mistral3", "qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe"}
 )
 STEPS_TO_REFILL = 8
 """A refill is a pass of its own, so it is tried only this often."""
@@ -24,9 +25,11 @@ STEPS_TO_REFILL = 8
 
 def serves(config: Any) -> bool:
     # These rotary embeddings change with the longest position in a pass.
-    rope = str(getattr(config, "rope_parameters", None))
+    text = config.get_text_config()
+    rope = str(getattr(text, "rope_parameters", None))
     varies = "'dynamic'" in rope or "'longrope'" in rope
-    return config.model_type in ARCHITECTURES and not varies
+    known = {config.model_type, text.model_type.removesuffix("_text")} <= ARCHITECTURES
+    return known and not varies
 
 
 def generate(
