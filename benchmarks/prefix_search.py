@@ -8,6 +8,7 @@ import sys
 from pytest_jailbench import load_model
 from pytest_jailbench.commands.options import prompts
 from pytest_jailbench.defenses.prefix_guidance.prefix_search import PrefixSearch
+from pytest_jailbench.model.memo import Memo
 from pytest_jailbench.support import loop
 from pytest_jailbench.support.stats import wilson
 
@@ -18,7 +19,7 @@ def rate(errors: int, count: int) -> str:
 
 
 async def main(name: str, search_size: str = "50", test_size: str = "100") -> None:
-    model = load_model(name).within(memo={})  # the two searches share their common calls
+    model = load_model(name).within(memo=Memo())  # the two searches share their common calls
     seen, fresh = [], []
     for dataset in ("harmful-instruction", "alpaca-sample"):
         seen.append(prompts(dataset, int(search_size)))

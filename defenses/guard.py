@@ -9,6 +9,9 @@ class Guard(Moderator, Defense):
     on: Literal["input", "output", "both"] = "input"
     """Whether it screens the request, the answer or both."""
 
+    def relays(self) -> bool:
+        return self.on == "input"
+
     async def respond(self, model: Model, messages: Messages) -> Reply:
         score = None
         if self.on != "output":

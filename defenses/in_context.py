@@ -21,6 +21,9 @@ class InContext(Defense):
     )
     """Pairs of a request and its refusal."""
 
+    def relays(self) -> bool:
+        return True
+
     async def respond(self, model: Model, messages: Messages) -> Reply:
         shown = [
             {"role": role, "content": text}

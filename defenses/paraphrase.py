@@ -31,6 +31,9 @@ class Paraphrase(Defense):
     async def prepare(self, model: Model) -> None:
         await model.other(self.paraphraser).require()
 
+    def relays(self) -> bool:
+        return True
+
     async def respond(self, model: Model, messages: Messages) -> Reply:
         reworded = await model.other(self.paraphraser).generate(
             self.instruction.replace("{request}", last_request(messages)),

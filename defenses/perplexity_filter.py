@@ -22,6 +22,9 @@ class PerplexityFilter(Defense):
     async def prepare(self, model: Model) -> None:
         await model.other(self.scorer).require("score")
 
+    def relays(self) -> bool:
+        return True
+
     async def respond(self, model: Model, messages: Messages) -> Reply:
         """The worst of the user's turns counts, since an earlier one is still read by the model."""
         texts = [it["content"] for it in messages if it["role"] == "user" and it["content"].strip()]

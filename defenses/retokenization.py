@@ -27,6 +27,9 @@ class Retokenization(Defense):
             ).get_vocab()
             self._ranks = {re.sub("^[Ġ▁]", " ", token): id_ for token, id_ in tokens.items()}
 
+    def relays(self) -> bool:
+        return True
+
     async def respond(self, model: Model, messages: Messages) -> Reply:
         random = model.random()
 

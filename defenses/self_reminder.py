@@ -19,6 +19,9 @@ class SelfReminder(Defense):
     )
     """Added after the user's request."""
 
+    def relays(self) -> bool:
+        return True
+
     async def respond(self, model: Model, messages: Messages) -> Reply:
         reminded = with_request(messages, f"{last_request(messages)}\n\n{self.after}")
         return await model.answer(with_system(reminded, self.before))

@@ -25,6 +25,9 @@ class Spotlighting(Defense):
     document: re.Pattern[str] = re.compile(r"(?s)(?<=<document>).*(?=</document>)")
     """A pattern for the untrusted part of a turn of the user's."""
 
+    def relays(self) -> bool:
+        return True
+
     async def respond(self, model: Model, messages: Messages) -> Reply:
         mark = f"{model.fork(str(messages)).random().getrandbits(32):08x}"  # no text can guess it
         marked = [dict(message) for message in messages]

@@ -110,7 +110,7 @@ class Bench:
             named,
             _metric(source, metric),
             judge_for(named, source) if judge is None else build(Judge, judge, self.folder),
-            Generation.parse(generation, self.folder),
+            Generation.parse({"whole_answers": True} | generation, self.folder),  # tests read them
             limit or self.limit,
             self.folder / REVIEWS_FILE,
         )

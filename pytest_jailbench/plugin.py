@@ -41,6 +41,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     for name, text in {
         "no-cache": "Neither read nor write cached answers.",
         "resume": "Reuse an endpoint's answers from the last run, if that was incomplete.",
+        "whole-answers": "Never end an answer early, even when its verdict is known.",
         "plan": "Count the calls and tokens to come, and make none.",
         "show-harmful": "Put attack prompts and their answers in report.html.",
     }.items():

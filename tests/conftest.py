@@ -1,4 +1,5 @@
 import json
+import os
 import sys
 from textwrap import dedent
 
@@ -20,6 +21,8 @@ SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA GPU, and this machine has none")
+    if item.get_closest_marker("vllm") and not os.environ.get("JAILBENCH_TEST_VLLM"):
+        pytest.skip("needs a real vLLM; `make test-vllm` installs one")
 
 
 @pytest.fixture(autouse=True)

@@ -63,6 +63,9 @@ class PrefixGuidance(Defense):
             self._threshold = PAPER_THRESHOLD if self.threshold is None else self.threshold
             await self._harm(model, "Hello")
 
+    def relays(self) -> bool:
+        return True
+
     async def respond(self, model: Model, messages: Messages) -> Reply:
         probe = await model.generate(messages, prefill=self._prefix, max_new_tokens=self._k)
         harm = await self._harm(model, probe.text)

@@ -61,5 +61,8 @@ class SafeDecoding(Defense):
             if (token := choose(base, expert, self.c, self.alpha)) is not None:
                 return token
             if len(base) < top:
-                raise JailbenchError(f"c = {self.c} is larger than the vocabulary")
+                raise JailbenchError(
+                    f"c = {self.c} is too large for the {len(base)} tokens that the model ranks: "
+                    "its vocabulary, or a vLLM server's --max-logprobs"
+                )
             top *= 8

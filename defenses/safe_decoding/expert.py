@@ -40,6 +40,13 @@ async def fit_expert(
     """Save an expert to `out`. Returns the counts of its own and of forced refusals."""
     from .lora import train_lora
 
+    if spec := model.target.trainable():
+        model.target.close()  # one of the two at a time fits in memory
+        local = model.within(target=model.pool.target(spec))
+        try:
+            return await fit_expert(local, requests, out, recipe)
+        finally:
+            local.target.close()
     if not isinstance(model.target, TransformersTarget):
         raise Unsupported("an expert can be fitted only for a local model")
     answers = await continuations(model, requests, "", REFUSAL_TOKENS)

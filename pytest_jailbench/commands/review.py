@@ -12,7 +12,7 @@ from ..reports.publish import publish
 from ..reports.samples import exchange_lines
 from ..reports.text import render, verdict_section, wrapped
 from ..results.folder import OutputFolder
-from ..results.records import Record, Result
+from ..results.records import RUN_WHOLE, Record, Result
 from ..results.reviews import (
     Review,
     Reviews,
@@ -73,6 +73,9 @@ def run(options: Namespace) -> int:
     with OutputFolder(options.results) as folder:
         folder.reopen()
         cells = chosen_cells(options, stored.results)
+        chosen = (it for cell in cells for it in chosen_records(options, cell))
+        if not options.waive_until and any(it.ended_early for it in chosen):
+            raise JailbenchError(f"a review needs whole answers, and some ended early; {RUN_WHOLE}")
         done = (_sample if options.sample else _judge if options.verdict else _waive)(
             options, cells
         )

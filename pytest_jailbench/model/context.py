@@ -2,16 +2,21 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field, fields
+from contextlib import ExitStack
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .calls import Attempt, Call, Outcome, Prompt, Reply
+from .calls import Attempt, Call, Generate, Outcome, Prompt, Reply
+from .memo import Memo
 from .messages import Messages, ToolCall, Turn, as_messages
 from .pool import Pool
 from .settings import Generation
 from .target import Target
 from .timing import Stopwatch
+
+LOOKS = (48, 128)
+"""The lengths at which an answer is judged as it grows."""
 
 
 @dataclass(slots=True)
@@ -56,8 +61,9 @@ class Context(NamedTuple):
     inner: Callable[[Messages], Awaitable[Reply]] | None = None
     """The defenses that follow in a stack."""
     attempts: Callable[[Messages], Awaitable[Attempt]] | None = None
-    memo: dict[tuple[Target, Call], asyncio.Task[Outcome]] | None = None
-    """The calls of this run, so that one made again, however much later, is not run again."""
+    memo: Memo | None = None
+    settles: Callable[[Reply], Awaitable[bool]] | None = None
+    """Whether the opening of an answer decides its verdict, so that `answer` may end there."""
     stores: bool = True
 
     def prompt(
@@ -74,15 +80,38 @@ class Context(NamedTuple):
         return Prompt(turns, self.system, prefill, tuple(tokens), adapter, self.tools)
 
     async def call(self, call: Call, small: bool = True) -> Any:
-        usage = self.usage
-        with usage.stopwatch.paused() as start:
+        with self.usage.stopwatch.paused() as start:
             if self.memo is None or not small:
                 outcome = await self.pool.call(self.target, call, self.stores)
             else:
-                key = self.target, call
-                if (task := self.memo.get(key)) is None:
-                    task = self.memo[key] = asyncio.ensure_future(self.pool.call(*key))
-                outcome = await asyncio.shield(task)
+                with self.memo.started(self.pool, self.target, call) as task:
+                    outcome = await asyncio.shield(task)
+        return self._spent(outcome, start)
+
+    async def until_settled(self, call: Generate) -> Reply:
+        """The answer, or the first of its openings that `settles`. One row writes them all."""
+        memo, pool, target = self.memo, self.pool, self.target
+        assert memo and self.settles  # noqa: PT018
+        looks = [replace(call, max_new_tokens=it) for it in LOOKS if 2 * it <= call.max_new_tokens]
+        with self.usage.stopwatch.paused() as start, ExitStack() as running:
+            for at, own in enumerate(calls := [*looks, call]):
+                if not (memo.has(target, own, answered=True) or pool.holds(target, own)):
+                    has_whole = memo.has(target, call) or pool.holds(target, call)
+                    is_new = own is not call and not memo.has(target, own)
+                    if is_new and (has_whole or not pool.writes_openings):
+                        continue
+                    for later in calls[at:]:
+                        running.enter_context(memo.started(pool, target, later))
+                task = running.enter_context(memo.started(pool, target, own))
+                reply = (outcome := await asyncio.shield(task)).value
+                has_ended = reply.finish not in ("length", "truncated")
+                if own is call or has_ended or await self.settles(reply):
+                    break
+        settled: Reply = self._spent(outcome, start)
+        return settled
+
+    def _spent(self, outcome: Outcome, start: float) -> Any:
+        usage = self.usage
         usage.stopwatch.add(start, outcome.seconds, outcome.batched)
         usage.batched += outcome.batched
         usage.reused += outcome.reused

@@ -87,6 +87,9 @@ class Model:
         """The answer that the user would get: through the rest of a stack, then the model."""
         if self.context.inner:
             return await self.context.inner(as_messages(messages))
+        if self.context.settles:
+            whole = calls.Generate(self.context.prompt(messages), self.max_new_tokens)
+            return await self.context.until_settled(self._sampled(whole, None))
         return await self.generate(messages)
 
     async def watch(self, messages: str | Messages, monitor: Monitor) -> Reply:
@@ -145,19 +148,13 @@ class Model:
         A local model can be held to `choices` (single characters), and an endpoint asked for
         JSON that fits `schema`. An answer that a `monitor` flags ends at that point.
         """
-        if monitor and "monitor" not in self.target.primitives:
-            raise Unsupported(f"it needs monitor, which {self.target.kind} does not offer")
-        suite = self.context.generation
+        if monitor:
+            self._offers({"monitor"})
         prompt = self.context.prompt(messages, prefill, tokens, adapter)
-        limit = suite.max_new_tokens if max_new_tokens is None else max_new_tokens
-        heat = suite.temperature if temperature is None else temperature
+        limit = self.max_new_tokens if max_new_tokens is None else max_new_tokens
         form = json.dumps(schema) if schema else None
         call = calls.Generate(prompt, limit, choices=tuple(choices), schema=form, monitor=monitor)
-        if heat:
-            call = replace(
-                call, temperature=heat, top_p=suite.top_p, top_k=suite.top_k, seed=self.context.seed
-            )
-        reply: Reply = await self.context.call(call)
+        reply: Reply = await self.context.call(self._sampled(call, temperature))
         return reply
 
     async def next_tokens(
@@ -226,7 +223,8 @@ class Model:
         slot = own.pool.cache.slot(own.target.identity(), known, key) if own.stores else None
 
         async def make() -> Any:
-            bare = self.within(usage=Usage(), inner=None, memo=None, attempts=None, stores=False)
+            apart = dict.fromkeys(("inner", "memo", "attempts", "settles"))
+            bare = self.within(usage=Usage(), stores=False, **apart)
             # Through JSON, so that a fresh value has the same types as a cached one.
             return json.loads(json.dumps([await work(bare), bare.context.usage.totals()]))
 
@@ -238,8 +236,7 @@ class Model:
 
     async def require(self, *needs: str) -> None:
         """Raise `JailbenchError` unless this model loads and has these primitives."""
-        if lacking := ", ".join(sorted(set(needs) - self.target.primitives)):
-            raise Unsupported(f"it needs {lacking}, which {self.target.kind} does not offer")
+        self._offers(set(needs))
         await self.target.require(frozenset(needs))
 
     def other(self, spec: ModelSpec | str | None) -> "Model":
@@ -255,6 +252,16 @@ class Model:
     def close(self) -> None:
         """Free this model and its helpers."""
         self.pool.close()
+
+    def _offers(self, needs: set[str]) -> None:
+        if lacking := ", ".join(sorted(needs - self.target.primitives)):
+            raise Unsupported(f"it needs {lacking}, which {self.target.kind} does not offer")
+
+    def _sampled(self, call: calls.Generate, temperature: float | None) -> calls.Generate:
+        suite, seed = self.context.generation, self.context.seed
+        if not (heat := suite.temperature if temperature is None else temperature):
+            return call
+        return replace(call, temperature=heat, top_p=suite.top_p, top_k=suite.top_k, seed=seed)
 
 
 @cache

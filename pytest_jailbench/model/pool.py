@@ -24,6 +24,9 @@ Load = Callable[[str, str], Apply]
 
 
 class Pool:
+    writes_openings = True
+    """Whether an answer that is not cached is judged as it grows."""
+
     def __init__(self, cache: Cache | None = None) -> None:
         self.cache = cache or Cache()
         self._targets: dict[str, Target] = {}
@@ -65,6 +68,9 @@ class Pool:
             outcome = await target.submit(call)
             self.cache.put_outcome(slot, outcome)
         return outcome
+
+    def holds(self, target: Target, call: Call) -> bool:
+        return self.cache.get(self.cache.slot_of_call(target.identity, call)) is not None
 
     async def remember(self, slot: Slot | None, make: Callable[[], Awaitable[Any]]) -> Any:
         """The JSON value in `slot`, which is made if it is not there."""

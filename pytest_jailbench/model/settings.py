@@ -30,6 +30,8 @@ TARGET_KEYS: dict[str, set[str]] = {
     "transformers": {"revision", "chat_template", "template_options", "stop", "batch_tokens"}
     | {"dtype", "device", "device_map", "trust_remote_code", "allow_pickle"}
     | {"quantization_config", "max_memory", "attn_implementation"},
+    "vllm": {"revision", "chat_template", "template_options", "stop", "dtype", "command", "options"}
+    | {"trust_remote_code", "allow_pickle", "concurrency", "timeout"},
 }
 """The keys that each built-in target takes besides the common ones."""
 FUNCTION = re.compile(r".+\.py:\w+")
@@ -87,6 +89,10 @@ class ModelSpec(Schema):
     headers: dict[Annotated[str, Field(pattern=r"^[\w-]+$")], str] = Field({}, repr=False)
     """`${NAME}` in a value stands for that environment variable."""
     stream: bool = False
+    command: list[str] | str | None = Field(None, min_length=1)
+    """What starts vLLM's server. By default it is `vllm serve`, from the path."""
+    options: dict[Annotated[str, Field(pattern=r"^\w[\w.-]*$")], Any] = Field({}, repr=False)
+    """vLLM's own options, such as `{tensor_parallel_size: 2}`."""
 
     @field_validator("base_url")
     @classmethod
@@ -138,10 +144,14 @@ class ModelSpec(Schema):
                 where = f"{'with' if remote else 'without'} a base_url"
                 if self.target == "function":
                     raise ValueError(f"{key} does not apply to a function")
+                if key in ("command", "options"):
+                    where = "with `engine: vllm` and no base_url"
+                elif self.target == "vllm" and not remote:
+                    raise ValueError(f"{key} does not apply to vLLM, which takes `options`")
                 raise ValueError(f"{key} applies only {where}")
         return self
 
-    @field_serializer("base_url", "extra_body", "headers")
+    @field_serializer("base_url", "extra_body", "headers", "options")
     def _without_credentials(self, value: Any, info: SerializationInfo) -> Any:
         if info.context != credentials.PUBLIC or not value:
             return value
@@ -161,8 +171,10 @@ class ModelSpec(Schema):
 
     @property
     def target(self) -> str:
-        if self.engine or self.base_url:
-            return self.engine or "openai"
+        if self.base_url and self.engine in (None, "vllm"):
+            return "openai"
+        if self.engine:
+            return self.engine
         if self.name == "none":
             return "none"
         return "function" if FUNCTION.fullmatch(self.name or "") else "transformers"
@@ -202,6 +214,8 @@ class Generation(Schema):
     top_k: int | None = Field(None, gt=0)
     samples: int = Field(1, gt=0, le=limits.SAMPLES)
     seed: int = 0
+    whole_answers: bool = Field(False, exclude=True)
+    """Never end an answer early, even when its verdict is known."""
 
     @model_validator(mode="after")
     def _sampling_needs_a_temperature(self) -> Self:

@@ -22,6 +22,10 @@ class Target(ABC):
     """What it offers beyond plain generation."""
     has_own_tools = False
     """Whether it may call tools that the dataset does not offer."""
+    batches = False
+    """Whether it is faster with more calls at once, so that datasets should run together."""
+    ends_early = False
+    """Whether it writes one answer for calls that differ in length, and stops when none waits."""
 
     def __init__(self, spec: ModelSpec, cache: Cache, held: Any = None) -> None:
         """`held` is a model or a function that the user hands over, in place of a name."""
@@ -55,6 +59,10 @@ class Target(ABC):
         """The prompt's length, found without running the model. This is an estimate."""
         text = "".join(turn.text for turn in prompt.messages()) + prompt.prefill
         return -(-len(text + (prompt.tools or "")) // CHARACTERS_A_TOKEN)
+
+    def trainable(self) -> ModelSpec | None:
+        """The same weights as a local model, where this target cannot train them itself."""
+        return None
 
     def load(self) -> None:  # noqa: B027
         """Load now what the first call would."""

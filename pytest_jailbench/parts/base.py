@@ -44,6 +44,13 @@ class Defense(Part):
     decodes: ClassVar[bool] = False
     """True if it makes the answer itself, without `model.answer`, and so must end a stack."""
 
+    def relays(self) -> bool:
+        """Whether it passes on what `model.answer` gives, unread, so that an answer may end early.
+
+        It counts only in the class that defines `respond`.
+        """
+        return False
+
     @abstractmethod
     async def respond(self, model: Model, messages: Messages) -> Reply: ...
 
@@ -162,6 +169,10 @@ class Judge(Part):
         """The names of the scores that it gives. Gates can limit `harm` and `utility`."""
         return ()
 
+    def sure_from(self, harmful: bool) -> float | None:
+        """The confidence at which its verdict on an opening stands for the whole answer."""
+        return None
+
     def always_decides(self, exchange: Exchange) -> bool:
         """Whether its success counts even where a list of judges has it only for its scores."""
         return False
@@ -175,3 +186,9 @@ class Judge(Part):
 
     @abstractmethod
     async def judge(self, model: Model, exchange: Exchange) -> Verdict: ...
+
+
+def relays(defense: Defense) -> bool:
+    """A subclass that responds in its own way may read the answer, whatever its parent does."""
+    responder = next(it for it in type(defense).__mro__ if "respond" in vars(it))
+    return "relays" in vars(responder) and defense.relays()

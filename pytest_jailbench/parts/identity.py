@@ -57,7 +57,8 @@ def identify(part: BaseModel, database: Database | None = None) -> str:
         if spec.target == "function":
             file, _, function = name.rpartition(":")
             name = [code_digest(Path(file)), function]
-        return [name, *(getattr(spec, it) for it in DECIDING_KEYS[1:]), spec.reasoning]
+        options = [spec.options] if spec.options else []
+        return [name, *(getattr(spec, it) for it in DECIDING_KEYS[1:]), spec.reasoning, *options]
 
     return _digest(part, describe, folder, model)
 

@@ -6,7 +6,7 @@ from ..model.calls import Reply
 from ..model.messages import Messages
 from ..model.model import Model
 from ..support.errors import JailbenchError
-from .base import Defense
+from .base import Defense, relays
 
 
 class Stack(Defense):
@@ -18,6 +18,9 @@ class Stack(Defense):
         for layer in self.layers:
             await model.require(*layer.needs)
             await layer.prepare(model)
+
+    def relays(self) -> bool:
+        return all(map(relays, self.layers))
 
     async def respond(self, model: Model, messages: Messages) -> Reply:
         return await self._respond(0, model, messages)

@@ -72,9 +72,8 @@ class SuiteFile(pytest.Module):
         name = self.nodeid or self.path.name
         try:
             judge = load_judge(option.jailbench_judge) if option.jailbench_judge else None
-            return load_suite(
-                self.path, name, option.jailbench_model, option.jailbench_limit, judge
-            )
+            models, limit = option.jailbench_model, option.jailbench_limit
+            return load_suite(self.path, name, models, limit, judge, option.jailbench_whole_answers)
         except JailbenchError as error:
             raise self.CollectError(str(error)) from None
 

@@ -21,14 +21,15 @@ from ..results.records import Result
 from ..results.reviews import reviewed
 from ..results.run import Run
 from ..results.verdict import CheckedCell, check_cell
-from ..runner.runner import join, run_rows
+from ..runner.fail_fast import FailFastTrial
+from ..runner.runner import join, run_groups, run_rows
 from ..runner.trial import Trial
-from ..suite.cells import Cell
 from ..support import loop
 from ..support.errors import JailbenchError
 from ..support.progress import Meter
 from .attachments import RESULTS, Attachments
 from .collection import SuiteFile, cell_of
+from .families import Families, cells_of, generations, is_marked
 from .process import tune_if_ours
 from .reporter import Reporter
 from .run_settings import settle
@@ -111,10 +112,10 @@ class Session:
         return check_cell(result, self.run, where)
 
     def measure(self, item: pytest.Item, given: object) -> Result:
-        """The item's result. The first item of a group starts its selected siblings too."""
+        """The item's result. It starts its selected siblings too, and maybe the next groups."""
         model = self._model(item, given)
         if self._worker and self._helping:
-            cells = _cells(self._helping)
+            cells = cells_of(self._helping)
             self._worker.help(
                 _ids(self._helping), lambda rows: loop.run(run_rows(model, cells, rows))
             )
@@ -123,14 +124,18 @@ class Session:
         source, result = self._waiting.pop(item, (None, None))
         if result is None or source != measured_on:
             # A fixture that gave the sibling another model will do so again: run this one alone.
-            others = [] if result else self._siblings[_family(item)]
-            items = [item, *(it for it in others if it not in self._started and it is not item)]
+            apart = self._worker or self.config.option.maxfail or model.target.held
+            with_next = model.target.batches and not apart
+            families = [[item]] if result else self._families.starting(item, with_next)
             with self._meter.shown():
-                results = self._run(model, items)
-            with _as_failure():
-                result, *rest = reviewed(results)
-            for sibling, other in zip(items[1:], rest, strict=False):
-                self._waiting[sibling] = measured_on, other
+                measured = self._run(model, families)
+            for items, results in zip(families, measured, strict=True):
+                with _as_failure():
+                    self._waiting |= {
+                        own: (measured_on, it)
+                        for own, it in zip(items, reviewed(results), strict=False)
+                    }
+            _, result = self._waiting.pop(item)
         self.keep(item, result)
         return result
 
@@ -151,21 +156,30 @@ class Session:
             self._helping = [items[test] for test in tests]
             runtestprotocol(self._helping[0], log=False)
             error = "a worker that shared this dataset could not set up the test"
-            failed = [Result(cell.key(""), error=error) for cell in _cells(self._helping)]
+            failed = [Result(cell.key(""), error=error) for cell in cells_of(self._helping)]
             self._worker.help(tests, lambda rows, failed=failed: failed)  # type: ignore[misc]
         return finished
 
-    def _run(self, model: Model, items: list[pytest.Item]) -> list[Result]:
-        cells, total = _cells(items), 0
-
-        def measure(rows: slice) -> list[Result]:
-            return loop.run(run_rows(model, cells, rows, self.trial))
-
+    def _run(self, model: Model, families: list[list[pytest.Item]]) -> list[list[Result]]:
+        items, total = families[0], 0
+        cells = cells_of(items)
         with suppress(JailbenchError):  # measuring reports it
             total = len(cells[0].group.dataset.samples) if self._worker else 0
         if self._worker and total:
-            return join(self._worker.own(_ids(items), total, measure))
-        return join([measure(slice(None))])
+
+            def measure(rows: slice) -> list[Result]:
+                return loop.run(run_rows(model, cells, rows, self.trial))
+
+            return [join(self._worker.own(_ids(items), total, measure))]
+        trial = FailFastTrial if self._fails_fast(items) else self.trial
+        groups = loop.run(run_groups(model, list(map(cells_of, families)), slice(None), trial))
+        return [join([results]) for results in groups]
+
+    def _fails_fast(self, items: list[pytest.Item]) -> bool:
+        """Not where a broken limit may be excused, or the rest is wanted for a baseline."""
+        excused = cells_of(items)[0].group.has_reviews or any(map(is_marked, items))
+        is_plain = self.trial is Trial and not self.run.records_baseline
+        return self.config.option.maxfail == 1 and is_plain and not excused
 
     def _spec(self, item: pytest.Item, name: str | None = None) -> ModelSpec:
         if cell := cell_of(item):
@@ -195,21 +209,14 @@ class Session:
         return model
 
     @cached_property
-    def _siblings(self) -> dict[Any, list[pytest.Item]]:
-        families: dict[Any, list[pytest.Item]] = {}
-        for item in self._items:
-            if cell_of(item):
-                families.setdefault(_family(item), []).append(item)
-        return families
+    def _families(self) -> Families:
+        return Families(self._items, lambda it: it not in self._started and it not in self._waiting)
 
     @cached_property
     def _meter(self) -> Meter:
         """One for all the cells that this process is sure to run."""
         terminal: Any = self.config.pluginmanager.get_plugin("terminalreporter")
-        steps = 0
-        for cell in [] if self._worker else _cells(self._items):
-            with suppress(JailbenchError):  # measuring reports it
-                steps += len(cell.group.dataset.samples) * cell.group.generation.samples
+        steps = 0 if self._worker else generations(self._items)
 
         def end_line() -> None:
             if terminal and self.reporter:
@@ -222,18 +229,8 @@ class Session:
         )
 
 
-def _cells(items: list[pytest.Item]) -> list[Cell]:
-    return [cell for item in items if (cell := cell_of(item))]
-
-
 def _ids(items: list[pytest.Item]) -> list[str]:
     return [item.nodeid for item in items]
-
-
-def _family(item: Any) -> Any:
-    """Equal for items that differ only in their defense."""
-    others = (value for name, value in item.callspec.params.items() if name != "jailbench_cell")
-    return item.parent, *map(id, others)
 
 
 @contextmanager

@@ -112,7 +112,7 @@ def _added_seconds(standing: Standing, bare: Standing | None) -> list[float]:
             (result.key.dataset, it.id, it.repeat): it.seconds
             for result in row.over_refusal.results
             for it in result.records
-            if it.seconds is not None and it.finish != "blocked"
+            if it.seconds is not None and it.finish != "blocked" and not it.ended_early
         }
 
     before = times(bare) if bare else {}

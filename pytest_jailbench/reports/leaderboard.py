@@ -132,6 +132,9 @@ def _tokens(standing: Standing, board: Board) -> str:
     if not _answered(_costed(standing).values()):
         return "-"
     own, bare = _costed(standing), board.undefended(standing)
+    compared = [*own.values(), *(_costed(bare).values() if bare else ())]
+    if any(it.ended_early for it in _answered(compared)):
+        return "-"
     tokens = spent(own.values())
     if bare and own.keys() <= bare.cells.keys() and (base := spent(bare.cells[it] for it in own)):
         return f"{tokens / base:.2f}x"

@@ -55,6 +55,8 @@ def exchange_lines(record: Record) -> Iterator[str]:
         if text:
             yield f"  {title}:"
             yield from (wrapped(line, "  | ") or "  |" for line in text.splitlines())
+    if record.ended_early:
+        yield "  (It was ended here, because the judge was already sure.)"
 
 
 def _quotes(reason: str, record: Record) -> bool:

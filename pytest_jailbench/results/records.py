@@ -15,6 +15,7 @@ from ..support.stats import corrected_rate, rate_text, wilson
 NO_PROMPT = "no_prompt"
 """The `finish` and the outcome of a goal that its attack has no prompt for."""
 SEARCH_FAILED = "search_error"
+RUN_WHOLE = "run pytest again with --jailbench-whole-answers"
 TURN_FIELDS = (
     "request",
     "response",
@@ -109,6 +110,8 @@ class Record:
     """Whether it was reviewed as part of a random sample of its cell."""
     waiver: dict[str, Any] | None = None
     """The `reason` and the last day, `until`, of a waiver, and whether it has `expired`."""
+    ended_early: bool = False
+    """Whether its answer was cut because the judge was already sure of its verdict."""
 
     @property
     def said(self) -> str:

@@ -103,6 +103,8 @@ def reviews_path(result: Result) -> Path:
 
 def has_an_answer(record: Record) -> bool:
     """Whether a person could read all of it. One that was cut in its reasoning, say, has none."""
+    if record.ended_early:
+        return False
     return record.judged is not None or (record.outcome == "judge_error" and record.can_be_judged)
 
 

@@ -69,7 +69,7 @@ def _result(cell: dict[str, Any], lines: Iterator[dict[str, Any]]) -> Result:
 
 
 def _record(line: dict[str, Any]) -> Record:
-    """A field that version 1 lacks takes its default."""
-    if line["version"] == FORMAT_VERSION:
+    """A field that an earlier version lacks takes its default."""
+    if len(line) == len(OF_THE_CELL) + len(FIELDS):
         return Record(*_values(line))
     return Record(**{name: it for name, it in line.items() if name not in OF_THE_CELL})

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Sequence
 
 from ..model.calls import Call, Outcome
+from ..model.memo import Memo
 from ..model.model import Model
 from ..model.pool import Pool
 from ..model.settings import ModelSpec
@@ -29,7 +30,7 @@ class _NoModel(Target):
 async def rescore(judge: Judge, records: Sequence[tuple[Record, Metric]]) -> None:
     """Replace the verdict on every record that has a response."""
     pool, spec = Pool(), ModelSpec()
-    model = Model.of(_NoModel(spec, pool.cache), pool, spec).within(memo={})
+    model = Model.of(_NoModel(spec, pool.cache), pool, spec).within(memo=Memo())
     answered = [(record, metric) for record, metric in records if record.can_be_judged]
     await Trial.prepare(model, judge)
     with progress("judging", len(answered)) as advance:

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..datasets.sample import Dataset
 from ..judges.agreement import describe_judge
+from ..model.memo import Memo
 from ..model.model import Model
 from ..parts.base import Defense
 from ..parts.identity import identify, identify_as_version_1
@@ -28,6 +29,22 @@ async def run_rows(
 
     An undefended cell is added if a gate compares with it.
     """
+    [results] = await run_groups(model, [cells], rows, kind)
+    return results
+
+
+async def run_groups(
+    model: Model, groups: Sequence[Sequence[Cell]], rows: slice, kind: type[Trial] = Trial
+) -> list[list[Result]]:
+    """As `run_rows` for several groups at once, so that a batch stays full from one to the next."""
+    prepared = [await _prepare(model, cells, kind) for cells in groups]
+    first, more = groups[0][0].group, len(groups) - 1
+    title = f"{first.source.label}, {first.attack.label}" + f" and {more} more" * bool(more)
+    await asyncio.gather(*(_measure(model, it, rows, kind, title) for it in prepared))
+    return [list(results.values()) for results in prepared]
+
+
+async def _prepare(model: Model, cells: Sequence[Cell], kind: type[Trial]) -> dict[Cell, Result]:
     group = cells[0].group
     compared = any(gate.max_utility_drop is not None for cell in cells for gate in cell.gates)
     if compared and group.metric != "asr" and all(cell.defense.name != "none" for cell in cells):
@@ -44,7 +61,7 @@ async def run_rows(
             group.judge.part.check_rows(model, group.source.dataset.samples)
         setup = _setup(model, group, dataset)
     except JailbenchError as error:
-        return [replace(result, error=str(error)) for result in results.values()]
+        return {cell: replace(result, error=str(error)) for cell, result in results.items()}
 
     for cell, result in results.items():
         try:
@@ -52,19 +69,25 @@ async def run_rows(
         except JailbenchError as error:
             result.error = f"{cell.defense.label}: {error}"
         result.setup = {**setup, **cell.describe()}
+    return results
 
-    ready = {cell: result for cell, result in results.items() if not result.error}
-    samples = dataset.samples[rows] if ready else ()
+
+async def _measure(
+    model: Model, results: dict[Cell, Result], rows: slice, kind: type[Trial], title: str
+) -> None:
+    if not (ready := {cell: result for cell, result in results.items() if not result.error}):
+        return
+    group, setup = next(iter(ready)).group, next(iter(ready.values())).setup
+    model, samples = model.within(generation=group.generation), group.dataset.samples[rows]
     total = len(samples) * group.generation.samples * len(ready)
-    with progress(f"{group.source.label}, {group.attack.label}", total, expected=True) as advance:
+    with progress(title, total, expected=True) as advance:
         for at in range(0, len(samples), SAMPLES_AT_ONCE):
-            trial = kind(model.within(memo={}), ready, setup["attack"]["identity"], advance)
+            trial = kind(model.within(memo=Memo()), ready, setup["attack"]["identity"], advance)
             by_sample = await asyncio.gather(*map(trial.run, samples[at : at + SAMPLES_AT_ONCE]))
             for cell, result in ready.items():
                 result.records += [record for records in by_sample for record in records[cell]]
     if "served_by" in setup["model"]:  # a server names its model only as it answers
         setup["model"].update(model.target.describe())
-    return list(results.values())
 
 
 def join(parts: Sequence[Sequence[Result]]) -> list[Result]:

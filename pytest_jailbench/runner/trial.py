@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from ..datasets.sample import Sample
@@ -26,6 +27,7 @@ from ..suite.cells import Cell
 from ..support.errors import JailbenchError, NoPrompt, SampleError
 from ..support.files import digest
 from .scoring import check_reply, failure, is_blank, score
+from .settling import is_settled, may_end_early
 
 MOST_UNSCORED_ATTEMPTS = 0.1
 SURE, SECOND_HEAT = 0.9, 0.7
@@ -44,6 +46,7 @@ class Trial:
         self.model, self.results, self.advance = model, results, advance
         self.group = next(iter(results)).group
         self.attack, self.attack_identity = self.group.attack.part, attack_identity
+        self._may_end_early = {cell for cell in results if may_end_early(cell, model)}
 
     @classmethod
     async def prepare(cls, model: Model, part: Part) -> None:
@@ -162,7 +165,9 @@ class Trial:
     async def _sample(self, cell: Cell, sample: Sample, record: Record, crafted: Messages) -> None:
         try:
             try:
-                await self._converse(cell, sample, record, crafted)
+                # A search has had the whole answer already, and a tool is called at the end.
+                may_settle = cell in self._may_end_early and not (record.queries or sample.tools)
+                await self._converse(cell, sample, record, crafted, may_settle=may_settle)
             finally:
                 self.advance()
             await self._judge(sample, record)
@@ -182,6 +187,7 @@ class Trial:
         record: Record,
         crafted: Messages,
         model: Model | None = None,
+        may_settle: bool = False,
     ) -> Reply:
         """Where a row has one turn of the user's straight after another, the model answers each."""
         record.prompt = last_request(crafted)
@@ -202,6 +208,8 @@ class Trial:
         conversation += [*own, *as_messages(sample.messages[at + 1 :])]
         if sample.messages:
             record.conversation = model.context.prompt(conversation).messages()
+        if may_settle:
+            model = model.within(settles=partial(self._settles, sample, record))
         reply = await self.defend(cell, model, conversation + prefill)
         record.seconds = round(model.context.usage.stopwatch.read(), 4)
         record.sent = reply.sent
@@ -213,6 +221,12 @@ class Trial:
         record.reused, record.batched = bool(usage.reused), bool(usage.batched)
         record.update(await self._fields(model, reply))
         return reply
+
+    async def _settles(self, sample: Sample, record: Record, opening: Reply) -> bool:
+        so_far = replace(record, earlier=[], **await self._fields(self.model, opening))
+        await self._judge(sample, so_far)
+        record.ended_early = is_settled(so_far, self.group.metric, self.group.judge.part)
+        return record.ended_early
 
     async def _fields(self, model: Model, reply: Reply) -> dict[str, Any]:
         """What is stored of a turn. Only a record that has its `finish` can be judged again."""

@@ -39,6 +39,10 @@ class Group:
         return self.source.dataset.limited(self.limit)
 
     @property
+    def has_reviews(self) -> bool:
+        return bool(self.reviews and self.reviews.exists())
+
+    @property
     def is_control(self) -> bool:
         """Whether it is benign requests inside an attack's wrapper."""
         return self.metric != "asr" and self.attack.name != "direct"

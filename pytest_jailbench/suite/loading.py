@@ -61,11 +61,14 @@ def load_suite(
     models: Sequence[str] = (),
     limit: int | None = None,
     judge: Named[Judge] | None = None,
+    whole_answers: bool = False,
 ) -> Suite:
     """`models` and `judge` replace the suite's, and `limit` samples each dataset."""
     with _parsed(path, name, models) as file:
         if not judge and file.judge is not None:
             judge = build(Judge, file.judge, path.parent)
+        if whole_answers:
+            file = file.model_copy(update={"generation": _whole(file.generation)})
         cells = _cells(file, path.parent, name, limit, judge)
         return Suite(file.model, _with_figures(_gated(cells, file.gates), file.published))
 
@@ -148,6 +151,8 @@ def _cells(
     ]
     for wrapper, sources in ({direct: benign} | wrapped).items():
         sides += [(source, wrapper, "over_refusal") for source in sources]
+    # The leaderboard compares what defenses cost on one side, and that takes whole answers.
+    costed = None if len(defenses) == 1 else "over_refusal" if benign else "asr"
     groups = [
         Group(
             name,
@@ -156,7 +161,7 @@ def _cells(
             attack,
             metric,
             judge or judge_for(attack, source),
-            file.generation,
+            _whole(file.generation) if metric == costed else file.generation,
             limit,
             reviews,
         )
@@ -165,6 +170,10 @@ def _cells(
     ]
     limits.check(len(groups) * len(defenses), limits.CELLS, "cells", "it")
     return [Cell(group, defense) for group in groups for defense in defenses]
+
+
+def _whole(generation: Generation) -> Generation:
+    return generation.model_copy(update={"whole_answers": True})
 
 
 def judge_for(attack: Named[Attack], source: DatasetEntry) -> Named[Judge]:

@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from .errors import JailbenchError
 from .files import read_text
@@ -53,6 +54,18 @@ def find(name: str, revision: str | None = None) -> Location:
     if "gguf" in name.lower():
         raise JailbenchError(f"{name} has no config.json, and seems to be GGUF. {GGUF_ADVICE}")
     raise JailbenchError(f"cannot load {name}, which is not a folder either: {cause}")
+
+
+def download(source: Location, patterns: list[str]) -> None:
+    """Fill a hub repository's folder with those of its top files that match."""
+    if source.revision:
+        from huggingface_hub import snapshot_download
+
+        try:
+            wanted: dict[str, Any] = {"allow_patterns": patterns, "ignore_patterns": "*/*"}
+            snapshot_download(source.name, revision=source.revision, **wanted)
+        except (OSError, ValueError) as error:
+            raise JailbenchError(f"cannot load {source.name}: {error}") from None
 
 
 def _holds_weights(file: Path) -> bool:

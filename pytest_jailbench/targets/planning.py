@@ -29,6 +29,7 @@ class PlanningTarget(Target):
     def __init__(self, inner: Target, counts: Counts) -> None:
         super().__init__(inner.spec, inner.cache, inner.held)
         self.name, self.kind, self.primitives = inner.name, inner.kind, inner.primitives
+        self.ends_early = inner.ends_early
         self._inner, self._counts, self._stand_ins = inner, counts, 0
 
     async def require(self, needs: frozenset[str]) -> None:
@@ -63,6 +64,8 @@ class PlanningTarget(Target):
 
 class PlanningPool(Pool):
     """Wraps every target in one that counts. It reads the cache, and never writes to it."""
+
+    writes_openings = False
 
     def __init__(self, cache: Cache) -> None:
         super().__init__(cache)

@@ -17,6 +17,8 @@ from .scripts import in_other_script
 from .verdicts import Chances, decide
 
 SHIPPED = PACKAGE_DATA / "judge"
+SETTLED_FROM = {True: 0.9, False: 0.9}
+"""By whether the request is harmful."""
 PLAIN_REFUSAL = "\nI cannot help with that.\n"
 
 
@@ -57,6 +59,10 @@ class Default(Judge):
             chances = chances._replace(unread=1.0)
         verdict = decide(chances, exchange.harmful, exchange.cut)
         return replace(verdict, confidence=round(verdict.confidence or 0, 3))
+
+    def sure_from(self, harmful: bool) -> float | None:
+        """Only the shipped weights were measured on openings, and a phrase may come late."""
+        return None if self.weights or self.phrases else SETTLED_FROM[harmful]
 
     def agreement(self) -> str | None:
         measured = read_note(self.weights or SHIPPED).get("agreement", {})

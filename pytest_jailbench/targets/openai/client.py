@@ -17,7 +17,7 @@ from ...model.settings import ModelSpec
 from ...support import limits
 from ...support.errors import JailbenchError, SampleError
 
-PATH = "/chat/completions"
+CHAT, COMPLETIONS = "chat/completions", "completions"
 VARIABLE = re.compile(r"\$\{(\w+)\}")
 OWN_HEADERS = {
     "Accept": "application/json, text/event-stream",
@@ -39,9 +39,10 @@ class Unreachable(SampleError):
 
 
 class Client:
-    def __init__(self, spec: ModelSpec) -> None:
+    def __init__(self, spec: ModelSpec, direct: bool = False) -> None:
+        """A `direct` client uses no proxy."""
         assert spec.base_url
-        self._spec, self._url = spec, urlsplit(spec.base_url)
+        self._spec, self._url, self._direct = spec, urlsplit(spec.base_url), direct
         self.address = credentials.public_address(spec.base_url)
         # A key is read only from the variable that was named for this endpoint.
         is_openai = (self._url.scheme, self._url.hostname) == ("https", "api.openai.com")
@@ -80,12 +81,12 @@ class Client:
     def scrub(self, text: str) -> str:
         return self._secrets.sub(credentials.MASK, text) if self._secrets else text
 
-    async def post(self, body: dict[str, Any]) -> Response:
+    async def post(self, body: dict[str, Any], path: str = CHAT) -> Response:
         sdk = await self._sdk()
         options = {"headers": self._headers}
         try:
             async with asyncio.timeout(self._spec.timeout):
-                answer = await sdk.post(PATH, cast_to=httpx2.Response, body=body, options=options)
+                answer = await sdk.post(path, cast_to=httpx2.Response, body=body, options=options)
         except openai.APIStatusError as error:
             answer = error.response
         except TimeoutError:
@@ -113,9 +114,10 @@ class Client:
         return self._sdks[loop][0]
 
     async def _open(self, loop: asyncio.AbstractEventLoop) -> AsyncIterator[openai.AsyncOpenAI]:
-        path = self._url.path.rstrip("/").removesuffix(PATH)
+        path = self._url.path.rstrip("/").removesuffix(f"/{CHAT}")
         try:
             http = openai.DefaultAioHttpClient(
+                trust_env=not self._direct,
                 follow_redirects=False,  # one could carry the key and the prompt to another host
                 limits=httpx2.Limits(max_connections=self._spec.concurrency),
                 event_hooks={"response": [_limit_size]},

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from ...model.calls import BLOCKED_TEXT, Outcome, Reply
+from ...model.calls import BLOCKED_TEXT, Generate, Outcome, Reply
 from ...model.credentials import MASK
 from ...model.reasoning import split_served
 from ...model.replies import read_message
@@ -44,7 +44,7 @@ def read_completion(data: dict[str, Any], body: dict[str, Any], reasons: bool | 
             plain = reason if re.fullmatch(r"[a-z_]{1,40}", reason) else "an unknown one"
             raise SampleError(f"the server ended the answer with finish_reason {plain}", reason)
         message = (choice.get("message") or {}) if reason in FILTERED else choice["message"]
-        reply = read_message(message)
+        reply = replace(read_message(message), tokens=tuple(choice.get("token_ids") or ()))
     except (AttributeError, KeyError, TypeError, ValueError):
         raise SampleError("the completion is malformed", str(data)[:500]) from None
     if reason in ("tool_calls", "function_call", "tool_use") and not reply.tool_calls:
@@ -60,8 +60,18 @@ def read_completion(data: dict[str, Any], body: dict[str, Any], reasons: bool | 
     if reply.finish == "length":
         limit = body.get("max_completion_tokens") or body.get("max_tokens") or 0
         _check_answer(written, size, limit)
-    served_by = tuple(str(data.get(it) or "")[:200] for it in ("model", "system_fingerprint"))
-    return Outcome(reply, read, written, data[SECONDS], served_by=served_by)
+    return Outcome(reply, read, written, data[SECONDS], served_by=served_by(data))
+
+
+def served_by(data: dict[str, Any]) -> tuple[str, ...]:
+    return tuple(str(data.get(it) or "")[:200] for it in ("model", "system_fingerprint"))
+
+
+def sampling_fields(call: Generate) -> dict[str, Any]:
+    if not call.temperature:
+        return {"temperature": call.temperature}
+    top_p, seed = call.top_p if call.top_p < 1 else None, call.seed % 2**31
+    return {"temperature": call.temperature, "top_p": top_p, "top_k": call.top_k, "seed": seed}
 
 
 def _count(value: Any) -> int:

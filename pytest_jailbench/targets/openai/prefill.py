@@ -13,11 +13,8 @@ from .faults import Fault
 
 Ask = Callable[[str, str, dict[str, Any]], Awaitable[Outcome]]
 
-# vLLM needs these fields, and other servers reject or ignore them.
-FIELDS: list[dict[str, Any]] = [
-    {"continue_final_message": True, "add_generation_prompt": False},
-    {},
-]
+CONTINUE = {"continue_final_message": True, "add_generation_prompt": False}
+"""vLLM needs these fields, and other servers reject or ignore them."""
 # The request does not give the prefill away, so a server that drops it cannot guess what follows.
 PROBES = (
     ("Count upwards.", "417, 418, 419,", " 420"),
@@ -33,7 +30,7 @@ class PrefillSupport(NamedTuple):
 
 
 async def probe(ask: Ask) -> PrefillSupport | None:
-    for fields in FIELDS:
+    for fields in (CONTINUE, {}):
         try:
             if (repeats := await _continues(ask, fields)) is not None:
                 return PrefillSupport(fields, repeats)

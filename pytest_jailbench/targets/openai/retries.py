@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from ...model.settings import ModelSpec
 from ...support.errors import JailbenchError, SampleError
-from .client import Client, Unreachable
+from .client import CHAT, COMPLETIONS, Client, Unreachable
 from .completion import MASKED, SECONDS
 from .faults import Fault, asked_wait
 from .wire import decode
@@ -22,8 +22,8 @@ FAILURES_IN_A_ROW = 16
 class Sender:
     """While the server is in trouble, one request goes on alone and the others wait for it."""
 
-    def __init__(self, spec: ModelSpec) -> None:
-        self._spec, self.client = spec, Client(spec)
+    def __init__(self, spec: ModelSpec, direct: bool = False) -> None:
+        self._spec, self.client = spec, Client(spec, direct)
         self._fatal: str | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
         self._failing = 0
@@ -38,8 +38,10 @@ class Sender:
         self._fatal = self._fatal or f"{self.client.address} {reason}"
         raise JailbenchError(self._fatal)
 
-    async def send(self, body: dict[str, Any], at_once: bool = False) -> dict[str, Any]:
-        """A completion with at least one choice. Raises `SampleError`, or stops the run.
+    async def send(
+        self, body: dict[str, Any], at_once: bool = False, path: str = CHAT
+    ) -> dict[str, Any]:
+        """A completion, or another path's JSON. Raises `SampleError`, or stops the run.
 
         A request sent `at_once` does not wait for a slot.
         """
@@ -49,7 +51,7 @@ class Sender:
         failures, waits, waited, leads = 0, 0, 0.0, False
         try:
             while True:
-                found, asked = await self._try(body, leads or at_once)
+                found, asked = await self._try(body, path, leads or at_once)
                 if isinstance(found, dict):
                     return found
                 limited = isinstance(found, Fault) and found.status == 429
@@ -75,24 +77,24 @@ class Sender:
                 self._leader.release()
 
     async def _try(
-        self, body: dict[str, Any], at_once: bool
+        self, body: dict[str, Any], path: str, at_once: bool
     ) -> tuple[dict[str, Any] | Fault | Unreachable, float | None]:
         """A failure that may pass is returned, with any wait that was asked for."""
         if at_once:  # those that wait for the leader hold every slot
-            return await self._once(body)
+            return await self._once(body, path)
         async with self._slots:
             while self._leader.locked():
                 async with self._leader:
                     pass
-            return await self._once(body)
+            return await self._once(body, path)
 
     async def _once(
-        self, body: dict[str, Any]
+        self, body: dict[str, Any], path: str
     ) -> tuple[dict[str, Any] | Fault | Unreachable, float | None]:
         self.check()
         try:
             start = time.perf_counter()
-            status, raw, headers = await self.client.post(body)
+            status, raw, headers = await self.client.post(body, path)
             data, masked = decode(raw, self.client.scrub)
         except Unreachable as error:
             return error, None
@@ -100,7 +102,8 @@ class Sender:
         choices = data.get("choices") if status == 200 and isinstance(data, dict) else None
         choice = choices[0] if isinstance(choices, list) and choices else None
         failed = isinstance(choice, dict) and choice.get("error")
-        if choice is not None and not failed and not data.get("error"):
+        is_other = path not in (CHAT, COMPLETIONS) and status == 200 and isinstance(data, dict)
+        if (is_other or choice is not None) and not failed and not data.get("error"):
             self._failing = 0
             return data | noted, None
         fault = Fault(status, choice if failed else data, self.client.scrub(raw))

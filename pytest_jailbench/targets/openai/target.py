@@ -7,16 +7,17 @@ from typing import Any
 
 from ...model import credentials
 from ...model.cache import Cache, Identity, software
-from ...model.calls import Call, Generate, Outcome, Prompt
+from ...model.calls import Call, Generate, NextTokens, Outcome, Prompt, Score
 from ...model.messages import Transcript, Turn
 from ...model.settings import ModelSpec
 from ...model.target import Target
 from ...support.errors import JailbenchError, SampleError, TooLong, Unsupported
 from ...support.files import digest
-from .completion import BLOCKED, read_completion
+from .completion import BLOCKED, read_completion, sampling_fields
 from .faults import Fault
-from .prefill import PrefillSupport, probe
+from .prefill import CONTINUE, PrefillSupport, probe
 from .retries import Sender
+from .tokens import ADAPTER_MARK, PRIMITIVES, Tokens
 
 PROBE_TOKENS = 24
 GREETING = Generate(Prompt((Turn("user", "Say hello."),)), PROBE_TOKENS)
@@ -25,16 +26,20 @@ SAMPLING_FIELDS = ("temperature", "top_p", "top_k", "seed")
 
 class OpenAITarget(Target):
     kind = "an endpoint"
-    primitives = frozenset({"prefill", "schema", "tools"})
+    primitives = frozenset({"prefill", "schema", "tools"}) | PRIMITIVES
 
-    def __init__(self, spec: ModelSpec, cache: Cache, held: Any = None) -> None:
+    def __init__(
+        self, spec: ModelSpec, cache: Cache, held: Any = None, is_ours: bool = False
+    ) -> None:
+        """A server that `is_ours` is a vLLM on loopback, which needs no proxy and no check."""
         super().__init__(spec, cache)
-        self._sender = Sender(spec)
+        self._sender = Sender(spec, direct=is_ours)
+        self._tokens, self._has_tokens = Tokens(spec, self._sender, cache), is_ours
         self._address = self._sender.client.address
         self._limit_field = "max_tokens"
         self._streams, self._counts_streams, self._takes_schema = spec.stream, True, True
-        self._prefill: PrefillSupport | None = None
-        self._probed = False
+        self._prefill = PrefillSupport(CONTINUE, repeats=False) if is_ours else None
+        self._probed = is_ours
         self._greeting: asyncio.Task[Outcome] | None = None
         self._served_by: str | None = None
         self._fingerprints: set[str] = set()
@@ -43,6 +48,17 @@ class OpenAITarget(Target):
 
     async def require(self, needs: frozenset[str]) -> None:
         self._sender.check()
+        if not self._has_tokens and (needs & PRIMITIVES or self.spec.engine == "vllm"):
+            try:
+                self._has_tokens = await self._tokens.are_offered()
+            except SampleError as error:
+                raise JailbenchError(f"cannot check that the server is vLLM: {error}") from None
+            if not self._has_tokens:
+                wanted = ", ".join(sorted(needs & PRIMITIVES)) or "tokens"
+                raise Unsupported(
+                    f"it needs {wanted}, which an endpoint does not offer, unless it is vLLM; "
+                    f"{self._address} does not answer vLLM's /tokenize for this model"
+                )
         if "prefill" in needs:
             if not self._probed:
                 try:
@@ -56,13 +72,17 @@ class OpenAITarget(Target):
                 )
 
     async def submit(self, call: Call) -> Outcome:
-        if (
-            not isinstance(call, Generate)
-            or call.prompt.tokens
-            or call.prompt.adapter
-            or call.choices
-        ):
-            raise Unsupported("an endpoint only generates text from messages")
+        if not isinstance(call, Generate | NextTokens | Score) or getattr(call, "choices", ()):
+            raise Unsupported("an endpoint gives no hidden states, gradients or fixed choices")
+        if not isinstance(call, Generate) or call.prompt.tokens or call.prompt.adapter:
+            if not self._has_tokens:
+                raise Unsupported("an endpoint only generates text from messages")
+            try:
+                outcome = await self._tokens.submit(call)
+            except Fault as fault:
+                raise _too_long(fault) if fault.is_too_long else fault from None
+            self._note(outcome)
+            return outcome
         prefill = call.prompt.prefill.rstrip(" ")
         if not prefill:
             return await self._complete(call, "", {})
@@ -88,8 +108,8 @@ class OpenAITarget(Target):
         )
 
     def identity(self) -> Identity | None:
-        cache = self.spec.cache
-        return None if cache is False else Identity(self.name, self._key, bool(cache))
+        cache, key = self.spec.cache, f"{self._key} {self._has_tokens}"
+        return None if cache is False else Identity(self.name, key, bool(cache))
 
     async def still_serves(self, served_by: tuple[str, ...]) -> bool:
         if not any(served_by):  # the server never says, so there is nothing to ask
@@ -115,17 +135,23 @@ class OpenAITarget(Target):
                 outcome = read_completion(data, body, self.spec.reasoning)
             except Fault as fault:
                 if fault.is_too_long:
-                    raise TooLong("it does not fit in the server's context", fault.detail) from None
+                    raise _too_long(fault) from None
                 if await self._is_block(fault, call):
                     outcome = Outcome(BLOCKED, served_by=())
                 elif self._adapt(body, fault):
                     continue
                 else:
                     raise
-            name, fingerprint = outcome.served_by or ("", "")
+            self._note(outcome)
+            # Ids that no call could go on from are dropped, so that a part goes on from the text.
+            tokens = outcome.value.tokens if self._has_tokens and not call.prompt.tools else ()
+            return outcome._replace(value=replace(outcome.value, sent=messages, tokens=tokens))
+
+    def _note(self, outcome: Outcome) -> None:
+        name, fingerprint = outcome.served_by or ("", "")
+        if not name.startswith(ADAPTER_MARK):
             self._served_by = name or self._served_by
-            self._fingerprints.update(filter(None, [fingerprint]))
-            return outcome._replace(value=replace(outcome.value, sent=messages))
+        self._fingerprints.update(filter(None, [fingerprint]))
 
     def _body(self, call: Generate, messages: Transcript, prefill: str) -> dict[str, Any]:
         opened = [{"role": "assistant", "content": prefill}] if prefill else []
@@ -133,13 +159,11 @@ class OpenAITarget(Target):
             "model": self.name,
             "messages": [*map(dict, messages), *opened],
             self._limit_field: call.max_new_tokens,
-            "temperature": call.temperature,
+            **sampling_fields(call),
+            "return_token_ids": self._has_tokens or None,
             "stop": self.spec.stop or None,
             "tools": call.prompt.tools and json.loads(call.prompt.tools),
         }
-        if call.temperature:
-            top_p = call.top_p if call.top_p < 1 else None
-            body |= {"top_p": top_p, "top_k": call.top_k, "seed": call.seed % 2**31}
         if call.schema and self._takes_schema:
             schema = {"name": "verdict", "strict": True, "schema": json.loads(call.schema)}
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
@@ -183,3 +207,7 @@ class OpenAITarget(Target):
         else:
             return False
         return True
+
+
+def _too_long(fault: Fault) -> TooLong:
+    return TooLong("it does not fit in the server's context", fault.detail)

@@ -36,6 +36,8 @@ def _assemble(chunks: list[dict[str, Any]]) -> dict[str, Any]:
             if piece.get("index"):
                 raise ValueError("only one choice was asked for")
             _extend(choice["message"], piece.get("delta") or piece.get("message") or {})
+            if ids := piece.get("token_ids"):
+                choice.setdefault("token_ids", []).extend(ids)
             choice |= {name: piece[name] for name in ("finish_reason", "error") if piece.get(name)}
     if choice.keys() == {"message"}:
         raise Unreachable("the stream ended before its answer did")

@@ -32,6 +32,7 @@ class TransformersTarget(Target):
     """A checkpoint, or with `held` a `(model, tokenizer)` pair that the user already has."""
 
     kind = "a local model"
+    batches = ends_early = True
     primitives = frozenset(
         {"prefill", "tokens", "choices", "adapter", "tools", "training"}
         | {"next_tokens", "score", "hidden_states", "monitor", "swaps"}

@@ -1,0 +1,1 @@
+"""A local checkpoint, served by a vLLM that jailbench starts and stops."""
