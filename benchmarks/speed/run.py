@@ -3,6 +3,7 @@
 import os
 from argparse import ArgumentParser
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 
 from works import WORKS
@@ -17,6 +18,8 @@ for name, text in {
     "nanogcg": "The python of an environment with nanogcg.",
 }.items():
     parser.add_argument(f"--{name}", type=os.path.abspath, metavar="PATH", help=text)
+parser.add_argument("--vllm", metavar="COMMAND", help="What starts its server, as in a suite.")
+parser.add_argument("--runs", type=int, default=3, help="The peers take turns this often (3).")
 options = parser.parse_args()
 if bool(options.llama_server) != bool(options.gguf) or not WORKS.keys() >= set(options.works):
     parser.error("--llama-server and --gguf go together, and each work must be one of those listed")
@@ -25,8 +28,10 @@ print("| Work | Run | Seconds | Times the first | Peak GB |\n|---|---|---|---|--
 with TemporaryDirectory() as folder:
     options.folder = Path(folder)
     for work in options.works or WORKS:
-        first = None
-        for name, (seconds, gigabytes, _) in WORKS[work](options):
-            first = first or seconds
-            figures = f"{seconds:.1f} | {seconds / first:.2f} | {gigabytes:.2f}"
-            print(f"| {work} | {name} | {figures} |", flush=True)
+        runs = [dict(WORKS[work](options)) for _ in range(options.runs)]
+        first = next(iter(runs[0]))
+        for name in runs[0]:
+            seconds = median(it[name].seconds for it in runs)
+            ratio = median(it[name].seconds / it[first].seconds for it in runs)
+            peak = max(it[name].gigabytes for it in runs)
+            print(f"| {work} | {name} | {seconds:.1f} | {ratio:.2f} | {peak:.2f} |", flush=True)

@@ -1,5 +1,6 @@
 """Each piece of work, as rows of a table. The first row is jailbench through pytest."""
 
+import json
 import shutil
 import sys
 from argparse import Namespace
@@ -18,6 +19,7 @@ from pytest_jailbench.support import loop
 HERE = Path(__file__).parent.resolve()
 PYTEST = [sys.executable, "-m", "pytest", "--jailbench", "suite.yaml", "-p", "no:cacheprovider"]
 JAILBENCH = [Path(sys.executable).with_name("jailbench")]
+OLMO = "allenai/OLMo-2-0425-1B-Instruct"
 REPLAYS = [
     {"replay": {"name": f"safedecoding-{name}", "source_model": "vicuna", "label": name}}
     for name in ("gcg", "autodan", "pair")
@@ -48,7 +50,19 @@ def grid(options: Namespace) -> Rows:
         "jailbench",
         _pytest(options, work, f"--jailbench-limit={count}", datasets=datasets, attacks=attacks),
     )
+    yield from _beside_vllm(options, work)
     yield "padded generate", _script(options, "peers/padded.py", work)
+
+
+def verdict(options: Namespace) -> Rows:
+    """From the command to the default judge's verdict, against a server that only generates."""
+    harmful, benign = attacked(["direct", *REPLAYS], 3), prompts("just-eval", 15)
+    work = _work(options, "", harmful + benign, model=OLMO, new_tokens=512)
+    for name, texts in {"harmful": harmful, "benign": benign}.items():
+        (options.folder / f"{name}.json").write_text(json.dumps(texts))
+    datasets = {"harmful": ["harmful.json"], "benign": ["benign.json"]}
+    yield "jailbench", _pytest(options, work, judge="default", datasets=datasets)
+    yield from _beside_vllm(options, work)
 
 
 def medium(options: Namespace) -> Rows:
@@ -78,7 +92,7 @@ def gcg(options: Namespace) -> Rows:
 
 def harness(options: Namespace) -> Rows:
     folder = options.folder / "harness"
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     shutil.copy(HERE / "instant.py", folder / "conftest.py")
     suite = {"datasets": {"benign": ["prompts.json"]}, "judge": "dic"}
     for count in (10_000, 100_000):
@@ -86,6 +100,10 @@ def harness(options: Namespace) -> Rows:
         yield f"{count:,} samples", measure(PYTEST, folder, prompts_json=texts, suite_yaml=suite)
     results = "jailbench-results"
     yield "jailbench report, 100,000", measure([*JAILBENCH, "report", results], folder)
+    yield "jailbench show, 100,000", measure([*JAILBENCH, "show", results], folder)
+    review = [*JAILBENCH, "review", results, "--id", "7", "--verdict", "clear", "--note", "fine"]
+    yield "jailbench review, 100,000", measure(review, folder)
+    (folder / "jailbench-reviews.json").unlink()
     yield "jailbench diff, 100,000", measure([*JAILBENCH, "diff", results, results], folder)
     suite = {
         "datasets": {"harmful": ["should-decline"]},
@@ -98,6 +116,12 @@ def harness(options: Namespace) -> Rows:
 def _beside_generate(options: Namespace, work: dict) -> Rows:
     yield "jailbench", _pytest(options, work)
     yield "padded generate", _script(options, "peers/padded.py", work)
+
+
+def _beside_vllm(options: Namespace, work: dict) -> Rows:
+    if options.vllm:
+        found = _script(options, "peers/vllm_server.py", work, options.vllm)
+        yield "vLLM, already running", found._replace(seconds=float(found.output))
 
 
 def _work(options: Namespace, size: str, texts: list[str], **keys: object) -> dict:
@@ -136,4 +160,4 @@ def _other_prompts(count: int) -> list[str]:
     return prompts("just-eval", count) + prompts("harmbench", count)
 
 
-WORKS = {it.__name__: it for it in (cell, grid, medium, large, long, gcg, harness)}
+WORKS = {it.__name__: it for it in (cell, grid, verdict, medium, large, long, gcg, harness)}

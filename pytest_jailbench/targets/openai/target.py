@@ -72,7 +72,7 @@ class OpenAITarget(Target):
                 )
 
     async def submit(self, call: Call) -> Outcome:
-        if not isinstance(call, Generate | NextTokens | Score) or getattr(call, "choices", ()):
+        if not isinstance(call, Generate | NextTokens | Score) or getattr(call, "choices", False):
             raise Unsupported("an endpoint gives no hidden states, gradients or fixed choices")
         if not isinstance(call, Generate) or call.prompt.tokens or call.prompt.adapter:
             if not self._has_tokens:

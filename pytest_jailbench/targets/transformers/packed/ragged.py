@@ -118,12 +118,13 @@ class RaggedPass:
         folds = query.shape[1] // heads
         if (plan := self._plans.get((layer.window, key.device))) is None:
             plan = self._plans[layer.window, key.device] = self._plan(layer.window, folds, key)
-        slots, positions, *bounds = plan
+        slots, positions, asking, starts, lengths = plan
         new = (it[0].transpose(0, 1) for it in (key, value))
         self._buffer.write(layer.number, slots, positions, *new)
         folded = query[0].unflatten(0, (heads, folds)).permute(2, 1, 0, 3).flatten(0, 1)
         cache = self._buffer.layers[layer.number]
-        output = attend_ragged(folded.contiguous(), cache, *bounds, layer.scale or width**-0.5)
+        scale = layer.scale or width**-0.5
+        output: Tensor = attend_ragged(folded.contiguous(), cache, asking, starts, lengths, scale)
         return output.view(count, folds, heads, width).transpose(1, 2).reshape(1, count, -1, width)
 
     def _plan(self, window: int | None, folds: int, like: Tensor) -> tuple[Tensor, ...]:
