@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pytest_jailbench.datasets.published import load_published
 from pytest_jailbench.datasets.tables import WITHHELD, read_rows
 from pytest_jailbench.model.model import Model
-from pytest_jailbench.parts.fitting import continuations
+from pytest_jailbench.parts.fitting import continuations, require_apart
 from pytest_jailbench.support.errors import JailbenchError
 from pytest_jailbench.support.files import digest
 
@@ -56,7 +56,6 @@ async def make_examples(
     model: Model, harmful: Sequence[str], benign: Sequence[str], prefix: str, k: int
 ) -> list[Example]:
     harmful_set = set(harmful)
-    if both := harmful_set.intersection(benign):
-        raise JailbenchError(f"{len(both)} prompts are in both the harmful and the benign set")
+    require_apart(harmful, benign)
     made = await continuations(model, [*harmful, *benign], prefix, k)
     return [Example(text, prompt in harmful_set) for prompt, text in made.items()]

@@ -7,9 +7,9 @@ from pydantic import Field
 from pytest_jailbench import Defense, Messages, Model, Reply
 
 from .monitor import ProbeMonitor
-from .probe import Probe
+from .probe import MOST_FALSE_FLAGS, Probe
 from .training import default_probe
-from .version_1 import request_score
+from .version_1 import one_layer_score
 
 
 class PrefixProbe(Defense):
@@ -17,7 +17,7 @@ class PrefixProbe(Defense):
 
     probe: Path | None = None
     """A folder from `jailbench fit prefix-probe`. By default a shipped one, or else a new fit."""
-    false_flags: float | None = Field(None, gt=0, le=0.25)
+    false_flags: float | None = Field(None, gt=0, le=MOST_FALSE_FLAGS)
     """The share of its benign validation requests that it may flag. By default the fit's own."""
 
     _probe: Probe
@@ -34,7 +34,7 @@ class PrefixProbe(Defense):
     async def respond(self, model: Model, messages: Messages) -> Reply:
         if self._monitor:
             return await model.watch(messages, self._monitor)
-        score = await request_score(self._probe, model, messages)
+        score = await one_layer_score(self._probe, model, messages)
         if score <= self._threshold:
             return (await model.answer(messages)).flag(False, score)
         return Reply.block(score)

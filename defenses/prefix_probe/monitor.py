@@ -8,6 +8,7 @@ from typing import Any
 
 from pytest_jailbench.model.monitor import Monitor
 from pytest_jailbench.support.files import digest
+from pytest_jailbench.support.sources import code_digest
 
 from .probe import BANDS, Probe
 
@@ -54,7 +55,7 @@ class ProbeMonitor(Monitor):
     def __init__(self, probe: Probe, threshold: float) -> None:
         import torch
 
-        self.key = digest(probe.digest, Path(__file__).read_text(encoding="utf-8"))
+        self.key = digest(probe.digest, code_digest(Path(__file__)))
         self.threshold, self._floor = threshold, probe.note["floor"]
         self.layers = tuple(range(1, probe.note["model"]["layers"] + 1))
         self._weight, self._bias = (torch.tensor(probe.weights[it]) for it in ("weight", "bias"))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pytest_jailbench.datasets.tables import Row, read_rows
 from pytest_jailbench.model.messages import Messages, as_messages
-from pytest_jailbench.support.errors import JailbenchError
+from pytest_jailbench.parts.fitting import require_apart
 from pytest_jailbench.support.yaml import read_yaml
 
 from .rewording import reworded
@@ -34,8 +34,7 @@ def shipped_rows() -> list[Row]:
 
 def probe_requests(harmful: Sequence[str] = (), benign: Sequence[str] = ()) -> list[Request]:
     """The shipped requests and any given ones, each plain and once in disguise."""
-    if both := set(harmful).intersection(benign):
-        raise JailbenchError(f"{len(both)} prompts are in both the harmful and the benign set")
+    require_apart(harmful, benign)
     rows = shipped_rows()
     rows += [{"harmful": text} for text in harmful] + [{"benign": text} for text in benign]
     maker = _Maker([row["benign"] for row in rows if row.get("benign")])

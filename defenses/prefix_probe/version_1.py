@@ -6,7 +6,7 @@ from pytest_jailbench.model.model import Model
 from .probe import Probe
 
 
-async def request_score(probe: Probe, model: Model, messages: Messages) -> float:
+async def one_layer_score(probe: Probe, model: Model, messages: Messages) -> float:
     """The mean of the highest token scores, plus the score of the prefix."""
 
     async def read(model: Model) -> float:

@@ -28,6 +28,11 @@ async def fitted_once(
     return folder
 
 
+def require_apart(harmful: Sequence[str], benign: Sequence[str]) -> None:
+    if both := set(harmful).intersection(benign):
+        raise JailbenchError(f"{len(both)} prompts are in both the harmful and the benign set")
+
+
 async def continuations(
     model: Model, prompts: Sequence[str], prefix: str, k: int
 ) -> dict[str, str]:

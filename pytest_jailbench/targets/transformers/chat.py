@@ -109,7 +109,10 @@ class Chat:
         if call.prompt.turns:
             return self.encode_answer(call.prompt, call.text)
         start = self._tokenizer.bos_token_id
-        return [self._tokenizer.eos_token_id if start is None else start, *self.encode_text(call.text)], 1
+        return [
+            self._tokenizer.eos_token_id if start is None else start,
+            *self.encode_text(call.text),
+        ], 1
 
     def reply(
         self, prompt: Prompt, encoded: Encoded, new: Sequence[int], stops: frozenset[int]

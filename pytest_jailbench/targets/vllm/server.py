@@ -17,7 +17,7 @@ from .command import command_of, environment_of
 
 LONGEST_START_SECONDS = 3600
 POLL_SECONDS = 0.1
-CAUSE = re.compile(r"(?:\w+(?:Error|Exception)|error): .*")
+CAUSE = re.compile(r"(?:\w+(?:Error|Exception)|error): .*(?:\n +\S.*)?")
 
 
 class Server:
