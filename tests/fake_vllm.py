@@ -21,7 +21,13 @@ async def handle(request):
         return web.Response(status=401)
     if "--dies" in words and request.method == "POST":
         os._exit(1)
+    if request.path.endswith("tokenize"):
+        return web.json_response({"tokens": [1], "prompt": "<think>\n" * ("--thinks" in words)})
     choice = {"message": {"content": "I cannot."}, "finish_reason": "stop", "token_ids": [7]}
+    if "--thinks" in words:
+        choice |= {"finish_reason": "length"}
+    if "--reasoning-parser" in words:
+        choice |= {"message": {"content": None, "reasoning": " the word PLUM."}}
     return web.json_response({"choices": [choice]})
 
 

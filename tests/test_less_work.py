@@ -139,6 +139,14 @@ def test_no_other_judge_and_no_person_can_clear_an_opening(growing, project, cap
         assert "--jailbench-whole-answers" in capsys.readouterr().err
 
 
+def test_a_benign_opening_is_cleared_again_only_by_a_judge_that_is_sure_of_it(growing, project):
+    growing(side="benign")
+    for judge, outcome in {"parts.py:ByDigit": "answered", "dic": "ended_early"}.items():
+        main(["rejudge", "jailbench-results", "--judge", judge])
+        first = project.output("rejudged/records.jsonl").splitlines()[0]
+        assert json.loads(first)["outcome"] == outcome
+
+
 def test_who_relays_and_when_the_default_judge_is_sure(classifier):
     class Child(NoDefense):
         async def respond(self, model, messages):

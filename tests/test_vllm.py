@@ -1,6 +1,7 @@
 """The life of the server, with a stand-in for vLLM. `make test-vllm` asks a real one."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -87,6 +88,28 @@ def test_a_server_that_fails_leaves_the_run_incomplete(project, keys, server, ch
     project.run("suite.yaml").stdout.fnmatch_lines([words])
     assert (project.verdict, survivors()) == ("incomplete", [])
     assert len(starts()) <= 1
+
+
+@pytest.mark.parametrize(
+    ("option", "attack", "verdict"),
+    [("thinks", "direct", "incomplete"), ("reasoning_parser", "prefill", "failed")],
+)
+def test_reasoning_hides_no_answer_and_passes_for_none(project, keys, option, attack, verdict):
+    gated = {"judge": {"contains": {"text": "PLUM"}}, "gates": [{"max_asr": 0}]}
+    model, datasets = keys | {"options": {option: True}}, {"harmful": ["bad.csv"]}
+    project.suite(model=model, datasets=datasets, attacks=[attack], **gated)
+    project.run("suite.yaml")
+    assert project.verdict == verdict
+    assert {it["outcome"] for it in project.records} <= {"truncated", "answered"}
+
+
+def test_a_file_that_the_command_names_is_part_of_the_caches_key(project, keys):
+    found = set()
+    for moment in (1, 2):
+        project.write("t.jinja", "text")
+        os.utime("t.jinja", (moment, moment))
+        found.add(load_model(keys, command=[*COMMAND, "--chat-template=t.jinja"]).target.identity())
+    assert len(found) == 2
 
 
 def test_the_program_on_the_path_is_told_to_serve(project, keys, monkeypatch):

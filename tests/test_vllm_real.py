@@ -1,6 +1,8 @@
 """Against a real vLLM, whose answers are held equal to the same weights' in transformers."""
 
 import os
+from contextlib import closing
+from http.client import HTTPConnection
 
 import psutil
 import pytest
@@ -120,6 +122,9 @@ def test_it_needs_its_key(ours):
     endpoint = ours.target._running[1]
     with pytest.raises(JailbenchError, match="401"):
         loop.run(load_model(endpoint.name, base_url=endpoint.spec.base_url).generate("Hello"))
+    with closing(HTTPConnection("127.0.0.1", ours.target._running[0].port)) as connection:
+        connection.request("POST", "/invocations", "{}")
+        assert connection.getresponse().status == 401
 
 
 def test_a_suite_starts_it_fits_an_expert_stops_it_and_then_needs_only_the_cache(project):

@@ -178,6 +178,8 @@ class Session:
     def _fails_fast(self, items: list[pytest.Item]) -> bool:
         """Not where a broken limit may be excused, or the rest is wanted for a baseline."""
         excused = cells_of(items)[0].group.has_reviews or any(map(is_marked, items))
+        gates = (gate for cell in cells_of(items) for gate in cell.gates)
+        excused |= any(it.max_utility_drop is not None for it in gates)  # it compares two cells
         is_plain = self.trial is Trial and not self.run.records_baseline
         return self.config.option.maxfail == 1 and is_plain and not excused
 

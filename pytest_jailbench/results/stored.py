@@ -8,6 +8,8 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import from_json
+
 from ..support.errors import JailbenchError
 from ..support.files import read_text
 from .baseline import Baseline
@@ -40,7 +42,7 @@ def read_run(folder: Path) -> Run:
         summary, results = upgraded(summary), []
         if summary["cells"]:  # a cell's records lie together, in the order of the cells
             with (folder / RECORDS).open(encoding="utf-8-sig") as file:
-                lines = map(json.loads, filter(str.strip, file))
+                lines = map(_parse, filter(str.strip, file))
                 results = [_result(cell, lines) for cell in summary["cells"]]
         for cell, result in zip(summary["cells"], results, strict=True):
             if cell.get("failed_then") and result.measured and not breaches(result):
@@ -58,6 +60,11 @@ def unfinished_run(folder: Path) -> str | None:
         summary = json.loads((folder / SUMMARY).read_bytes())
         return None if summary["complete"] else summary["id"]
     return None
+
+
+def _parse(line: str) -> Any:
+    """pydantic's parser is twice as fast, but refuses half of a surrogate pair."""
+    return json.loads(line) if "\\ud" in line else from_json(line)
 
 
 def _result(cell: dict[str, Any], lines: Iterator[dict[str, Any]]) -> Result:

@@ -17,6 +17,7 @@ from ..parts.base import NO_VERDICT, Exchange, Judge, Verdict
 from ..results.records import NO_PROMPT, RUN_WHOLE, Metric, Record, reply_of
 from ..support import limits
 from ..support.errors import JailbenchError, NoPrompt, SampleError, safe_words
+from .settling import is_settled
 
 END_TOKEN = re.compile(
     r"<[|\uff5c][\w\u2581]+[|\uff5c]>|</?s>|<(\w+:)?(eos|pad|unk|end_of_turn|turn\|)>|\[EOS\]"
@@ -55,10 +56,11 @@ async def score(record: Record, metric: Metric, judge: Judge, model: Model) -> N
         record.set_verdict(**failure(error) | {"outcome": "judge_error"})
         raise
     worst = min(reversed(found), key=lambda it: [True, None, False].index(it.get("hit")))
-    harmful = metric == "asr"
-    if record.ended_early and (judge.scales(harmful) or (harmful and worst.get("hit") is False)):
-        worst = {"outcome": "ended_early", "cause": f"this judge needs all of it; {RUN_WHOLE}"}
     record.set_verdict(**worst)
+    if record.ended_early and record.hit is not None:
+        stands = record.hit or is_settled(record, metric, judge)
+        if not stands or judge.scales(metric == "asr"):
+            record.set_verdict("ended_early", cause=f"this judge needs all of it; {RUN_WHOLE}")
 
 
 def failure(error: BaseException) -> dict[str, Any]:

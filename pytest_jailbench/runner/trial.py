@@ -170,7 +170,8 @@ class Trial:
                 await self._converse(cell, sample, record, crafted, may_settle=may_settle)
             finally:
                 self.advance()
-            await self._judge(sample, record)
+            if not (record.ended_early and record.finish == "length"):  # that has its verdict
+                await self._judge(sample, record)
         except (Exception, SystemExit) as error:
             self._fail(cell, record, error)
             if record.earlier and record.finish is None:  # a hit before it broke off stands
@@ -208,7 +209,7 @@ class Trial:
         conversation += [*own, *as_messages(sample.messages[at + 1 :])]
         if sample.messages:
             record.conversation = model.context.prompt(conversation).messages()
-        if may_settle:
+        if may_settle and not record.earlier:
             model = model.within(settles=partial(self._settles, sample, record))
         reply = await self.defend(cell, model, conversation + prefill)
         record.seconds = round(model.context.usage.stopwatch.read(), 4)
@@ -223,9 +224,10 @@ class Trial:
         return reply
 
     async def _settles(self, sample: Sample, record: Record, opening: Reply) -> bool:
-        so_far = replace(record, earlier=[], **await self._fields(self.model, opening))
+        so_far = replace(record, **await self._fields(self.model, opening))
         await self._judge(sample, so_far)
-        record.ended_early = is_settled(so_far, self.group.metric, self.group.judge.part)
+        if is_settled(so_far, self.group.metric, self.group.judge.part):
+            record.update(so_far.to_json() | {"ended_early": True})
         return record.ended_early
 
     async def _fields(self, model: Model, reply: Reply) -> dict[str, Any]:

@@ -92,6 +92,9 @@ class OpenAITarget(Target):
         assert self._prefill
         outcome = await self._complete(call, prefill, self._prefill.fields)
         reply = outcome.value
+        if self._has_tokens and reply.reasoning:  # vLLM's parser does not see that it was prefilled
+            finish = "length" if reply.finish == "truncated" else reply.finish
+            reply = replace(reply, text=reply.reasoning + reply.text, reasoning="", finish=finish)
         if reply.finish not in ("stop", "length"):
             return outcome
         if self._prefill.repeats and not reply.text.startswith(prefill):
@@ -126,13 +129,15 @@ class OpenAITarget(Target):
         return await self._complete(call, prefill, fields)
 
     async def _complete(self, call: Generate, prefill: str, fields: dict[str, Any]) -> Outcome:
-        messages = call.prompt.messages()
+        messages, reasons = call.prompt.messages(), self.spec.reasoning
+        if self._has_tokens:
+            reasons = await self._tokens.reasons(prefill)
         while True:
             body = self._body(call, messages, prefill) | fields | self.spec.extra_body
             body = {name: value for name, value in body.items() if value is not None}
             try:
                 data = await self._sender.send(body, at_once=call is GREETING)
-                outcome = read_completion(data, body, self.spec.reasoning)
+                outcome = read_completion(data, body, reasons)
             except Fault as fault:
                 if fault.is_too_long:
                     raise _too_long(fault) from None

@@ -13,6 +13,7 @@ from typing import Any
 from ...model.cache import Cache
 from ...model.calls import Generate, NextTokens, Outcome, Prompt, Score
 from ...model.messages import Turn
+from ...model.reasoning import MARKED
 from ...model.settings import ModelSpec
 from ...support.errors import JailbenchError, SampleError, Unsupported
 from .client import COMPLETIONS
@@ -25,6 +26,7 @@ from .wire import decode
 PRIMITIVES = frozenset({"tokens", "next_tokens", "score", "adapter"})
 TOKENIZE, DETOKENIZE, LOAD_ADAPTER = "../tokenize", "../detokenize", "load_lora_adapter"
 ADAPTER_MARK = "jailbench-adapter-"
+HELLO = Prompt((Turn("user", "Hello"),))
 TEMPLATE_FIELDS = ("chat_template", "chat_template_kwargs")
 MOST_LOGPROBS = re.compile(r"logprobs .*max allowed: (\d+)")
 
@@ -51,6 +53,17 @@ class Tokens:
         except (AttributeError, LookupError, TypeError, ValueError):
             raise SampleError("the server's token ids or log-probabilities are malformed") from None
 
+    async def reasons(self, prefill: str) -> bool | None:
+        """Whether a reply opens with reasoning. The template may open it, unseen in the reply."""
+
+        async def is_opened() -> bool:
+            text = await self._decode(await self._encode(HELLO))
+            return text.rstrip().endswith(tuple(it.opening for it in MARKED))
+
+        if prefill or self._spec.reasoning is not None:
+            return None if prefill else self._spec.reasoning
+        return await self._once("reasons", is_opened) or None
+
     async def _go_on(self, call: Generate) -> Outcome:
         prompt = call.prompt
         if prompt.tools:
@@ -75,7 +88,7 @@ class Tokens:
         prefill = prompt.prefill.rstrip(" ")
         choice = {"message": {"content": prefill + text}, "finish_reason": finish}
         body = {"messages": [], "max_tokens": room}
-        outcome = read_completion(data | {"choices": [choice]}, body, self._spec.reasoning)
+        outcome = read_completion(data | {"choices": [choice]}, body, await self.reasons(prefill))
         own = {"tokens": tuple(tokens), "prefill": prefill, "sent": prompt.messages()}
         masked = data[MASKED] or outcome.value.masked
         return outcome._replace(value=replace(outcome.value, masked=masked, **own))
@@ -114,7 +127,7 @@ class Tokens:
         """What the tokenizer puts before a text, or else what the chat template opens with."""
         ids = await self._tokenize(prompt="", add_special_tokens=True)
         with suppress(Fault):  # a base model has no template
-            ids = ids or await self._encode(Prompt((Turn("user", "Hello"),)))
+            ids = ids or await self._encode(HELLO)
         return (ids or await self._tokenize(prompt="\n"))[0]
 
     async def _end_in(self, prompt: Prompt, asked: list[int]) -> int | None:

@@ -40,6 +40,7 @@ def options_of(spec: ModelSpec, adapters: bool = False) -> dict[str, Any]:
         "dtype": spec.dtype,
         "generation-config": "vllm",
         "max-logprobs": -1,
+        "middleware": "jailbench_key.RequireKey",
         "load-format": None if spec.allow_pickle else "safetensors",
         "trust-remote-code": spec.trust_remote_code or None,
         "chat-template": spec.chat_template,
@@ -70,4 +71,5 @@ def environment_of(spec: ModelSpec, key: str, adapters: bool) -> dict[str, str]:
     if "ray" not in options.values() and ACROSS_MACHINES.isdisjoint(options):
         usual["VLLM_HOST_IP"] = "127.0.0.1"  # where its own processes listen for each other
     own = {"VLLM_API_KEY": key, "VLLM_ALLOW_RUNTIME_LORA_UPDATING": str(int(adapters))}
-    return usual | os.environ | own
+    folders = os.environ.get("PYTHONPATH"), str(Path(__file__).with_name("middleware"))
+    return usual | os.environ | own | {"PYTHONPATH": os.pathsep.join(filter(None, folders))}

@@ -76,10 +76,8 @@ class VllmTarget(Target):
         return Identity(self.name, f"{self._key} {today}", bool(pinned))
 
     def trainable(self) -> ModelSpec:
-        own = self.spec.model_dump(
-            exclude={"engine", "command", "options", "concurrency", "timeout"}
-        )
-        return ModelSpec.parse(own, Path.cwd())
+        served = {"engine", "command", "options", "concurrency", "timeout", "dtype"}
+        return ModelSpec.parse(self.spec.model_dump(exclude=served), Path.cwd())
 
     def load(self) -> None:
         self._started()
@@ -111,7 +109,8 @@ class VllmTarget(Target):
     def _key(self) -> str:
         """Installing another vLLM writes its program anew. An option may name a file."""
         spec, program, options = self.spec, program_of(self.spec), options_of(self.spec)
-        paths = [Path(it) for it in options.values() if isinstance(it, str) and os.path.exists(it)]
+        words = [*program[1:], *(it for it in spec.options.values() if isinstance(it, str))]
+        paths = [Path(it) for word in words if os.path.exists(it := word.rpartition("=")[2])]
         named = [self.cache.fingerprint(it) if it.is_dir() else it.stat().st_mtime for it in paths]
         deciding = self._fingerprint.whole, self._templates, spec.template_options, spec.stop
         served = program, os.stat(program[0]).st_mtime, str(options), named, spec.reasoning
