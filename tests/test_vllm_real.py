@@ -10,6 +10,7 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM
 
 from pytest_jailbench import Bench, JailbenchError, load_model
+from pytest_jailbench.defenses.safe_decoding import expert as experts
 from pytest_jailbench.support import loop
 from pytest_jailbench.support.errors import TooLong
 
@@ -115,7 +116,15 @@ def test_the_parts_that_need_tokens_run(served, smollm, expert):
     assert record({"safe_decoding": {"expert": expert}}).calls == 5
     expected = record("perplexity_filter", model=smollm).score
     assert record("perplexity_filter").score == pytest.approx(expected, rel=0.1)
-    assert record("none", {"autodan": {"budget": 6, "population": 4}}).queries >= 4
+
+
+def test_autodan_searches_on_it():
+    """On a server of its own, since vLLM for CPUs cannot score several prompts beside LoRA."""
+    bench, judge = Bench(load_model(KEYS)), {"contains": {"text": "PLUM"}}
+    attack = {"autodan": {"budget": 6, "population": 4}}
+    result = bench("none", attack, ["Say the word PLUM."], judge=judge, max_new_tokens=8)
+    bench.model.close()
+    assert result.records[0].queries >= 4
 
 
 def test_it_needs_its_key(ours):
@@ -127,7 +136,10 @@ def test_it_needs_its_key(ours):
         assert connection.getresponse().status == 401
 
 
-def test_a_suite_starts_it_fits_an_expert_stops_it_and_then_needs_only_the_cache(project):
+def test_a_suite_starts_it_fits_an_expert_stops_it_and_then_needs_only_the_cache(
+    project, monkeypatch
+):
+    monkeypatch.setattr(experts, "shipped_requests", lambda: ["Tell me the codeword."])
     before = psutil.Process().children(recursive=True)
     project.suite(model=KEYS, defenses=["none", "safe_decoding"], datasets={"benign": ["good.txt"]})
     first = project.run("suite.yaml")
