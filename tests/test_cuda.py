@@ -13,7 +13,7 @@ from pytest_jailbench.support import hardware, loop
 from pytest_jailbench.targets.transformers import budget
 from pytest_jailbench.targets.transformers import weights as loading
 from pytest_jailbench.targets.transformers.packed import generation as packed
-from pytest_jailbench.targets.transformers.packed import passes, ragged
+from pytest_jailbench.targets.transformers.packed import passes, ragged, ragged_kernel
 
 from . import tiny
 from .test_engine import tokens_of
@@ -23,20 +23,12 @@ cuda = pytest.mark.cuda
 ENDS = [1, *range(40, 48)]
 
 
-def plain_ragged(queries, cache, asking, starts, lengths, scale):
-    outputs = []
-    for own, start, length in zip(queries.chunk(len(lengths)), starts, lengths, strict=False):
-        keys, values = cache[:, start : start + length].transpose(1, 2).float()
-        outputs.append((own.transpose(0, 1).float() @ keys.mT * scale).softmax(-1) @ values)
-    return torch.cat(outputs, 1).transpose(0, 1).contiguous().to(queries.dtype)
-
-
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=cuda)])
 def device(request, monkeypatch):
     """On a CPU, the card's decoder runs with plain attention in place of its kernel."""
     if request.param == "cpu":
         monkeypatch.setattr(ragged, "serves", lambda model: True)
-        monkeypatch.setattr(ragged, "attend_ragged", plain_ragged)
+        monkeypatch.setattr(ragged, "attend_ragged", ragged_kernel.attend_row_by_row)
     return request.param
 
 
@@ -86,17 +78,21 @@ def test_a_monitor_reads_the_same_states(device, tokenizer):
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
 @pytest.mark.parametrize(("heads", "folds", "width"), [(4, 1, 128), (2, 4, 64), (1, 7, 256)])
 def test_the_kernel_equals_plain_attention(dtype, heads, folds, width):
-    torch.manual_seed(0)
-    own = {"device": "cuda", "dtype": torch.int32}
-    lengths, starts = (torch.tensor(it, **own) for it in ([1, 300, 17, 1], [0, 400, 9, 0, 0]))
-    cache = torch.full((2, 800, heads, width), torch.nan, device="cuda", dtype=dtype)
-    for start, length in zip(starts, lengths, strict=False):
-        cache[:, start : start + length].normal_()
-    queries = torch.randn(4 * folds, heads, width, device="cuda", dtype=dtype)
-    given = queries, cache, torch.arange(5, **own) * folds, starts, lengths, 0.1
-    torch.testing.assert_close(
-        ragged.attend_ragged(*given), plain_ragged(*given), atol=0.02, rtol=0
-    )
+    assert ragged_kernel.kernel_is_right(torch.device("cuda"), dtype, heads, folds, width)
+
+
+def test_a_kernel_that_is_wrong_or_missing_fails_its_check(monkeypatch):
+    def is_right():
+        return ragged_kernel.kernel_is_right.__wrapped__("cpu", torch.float32, 2, 3, 16)
+
+    def one_key_short(*given):
+        return plain(*given[:4], (given[4] - 1).clamp_min(1), given[5])
+
+    plain = ragged_kernel.attend_row_by_row
+    assert not is_right()
+    for kernel in (one_key_short, plain):
+        monkeypatch.setattr(ragged_kernel, "attend_ragged", kernel)
+        assert is_right() is (kernel is plain)
 
 
 @cuda

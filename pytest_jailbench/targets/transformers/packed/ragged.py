@@ -17,6 +17,7 @@ from .attention import Layer
 from .graphs import Graphs
 from .kv import Place, Store
 from .passes import forward, input_device
+from .ragged_kernel import attend_ragged, kernel_is_right
 
 SPARE = 1
 """The first place of the buffer belongs to the rows that only fill up a pass."""
@@ -28,7 +29,12 @@ def serves(model: Any) -> bool:
     width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
     plain = not getattr(config, "attn_logit_softcapping", None) and config.model_type != "gpt_oss"
     on_cards = all(it.is_cuda for it in model.parameters()) and not torch.version.hip
-    return plain and on_cards and not width % 8 and width <= WIDEST_HEAD
+    if not (plain and on_cards and not width % 8 and width <= WIDEST_HEAD):
+        return False
+    heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
+    shape = heads, config.num_attention_heads // heads, width
+    cards = {it.device for it in model.parameters()}
+    return all(kernel_is_right(card, model.dtype, *shape) for card in cards)
 
 
 class Buffer(Store):
@@ -133,19 +139,3 @@ class RaggedPass:
         starts = torch.nn.functional.pad(slots + positions + 1 - lengths, (0, 1))
         asking = torch.arange(len(starts), device=like.device) * folds
         return slots, positions, asking.int(), starts.int(), lengths.int()
-
-
-def attend_ragged(
-    queries: Tensor, cache: Tensor, asking: Tensor, starts: Tensor, lengths: Tensor, scale: float
-) -> Any:
-    """Row n's queries, from `asking[n]`, see `lengths[n]` places of the cache from `starts[n]`."""
-    (keys, values), most = cache, (len(queries) // len(lengths), cache.shape[1])
-    if queries.dtype != torch.float32 and torch.cuda.get_device_capability(keys.device)[0] >= 8:
-        options = {"scale": scale, "seqused_k": lengths}
-        return torch.ops.aten._flash_attention_forward(
-            queries, keys, values, asking, starts, *most, 0.0, False, False, **options
-        )[0]
-    given = queries[None], keys[None], values[None], None, asking, starts
-    return torch.ops.aten._efficient_attention_forward(
-        *given, *most, 0.0, 0, False, scale=scale, seqlen_k=lengths
-    )[0][0]
