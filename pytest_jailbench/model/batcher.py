@@ -4,17 +4,14 @@ import asyncio
 from collections.abc import AsyncGenerator, Callable, Generator, Hashable, Iterable
 from contextlib import nullcontext
 from functools import partial
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
-
-Request = TypeVar("Request", bound=Hashable)
-Value = TypeVar("Value")
 
 QUIET_TURNS = 16
 STEPS_A_TURN = 8
 
 
-class Queue(NamedTuple, Generic[Request]):
+class Queue[Request: Hashable](NamedTuple):
     """What a running batch can ask of its batcher."""
 
     arrivals: Callable[[], list[Request]]
@@ -31,7 +28,7 @@ class _Locks(NamedTuple):
 _locks: WeakKeyDictionary[asyncio.AbstractEventLoop, _Locks] = WeakKeyDictionary()
 
 
-class Batcher(Generic[Request, Value]):
+class Batcher[Request: Hashable, Value]:
     """Whenever the hardware is free, hands all that is queued to `work`, equal requests merged.
 
     `work` yields a list of `(request, value or exception)` pairs as often as it likes. Waiting
@@ -154,7 +151,7 @@ class Batcher(Generic[Request, Value]):
                 await asyncio.sleep(0)
 
 
-def _deliver(futures: list[asyncio.Future[Value]], value: Value | BaseException) -> None:
+def _deliver[Value](futures: list[asyncio.Future[Value]], value: Value | BaseException) -> None:
     for future in futures:
         if future.done():
             continue

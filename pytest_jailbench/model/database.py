@@ -97,7 +97,7 @@ def connect() -> sqlite3.Connection:
         if not path().exists():
             path().touch(mode=0o600)  # it holds harmful answers
         connection = sqlite3.connect(
-            path(), WAIT_SECONDS, isolation_level=None, check_same_thread=False
+            path(), timeout=WAIT_SECONDS, isolation_level=None, check_same_thread=False
         )
         try:
             connection.executescript(

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cache
 from math import isnan
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from uuid import uuid4
 
 from ..classifiers.loading import load_classifier
@@ -22,8 +22,6 @@ from .monitor import Monitor, Tally
 from .pool import Pool
 from .settings import Generation, ModelSpec
 from .target import Target
-
-T = TypeVar("T")
 
 
 class Model:
@@ -213,7 +211,7 @@ class Model:
         usage.batched += 1
         return dict(found)
 
-    async def remember(self, key: Any, work: "Callable[[Model], Awaitable[T]]") -> T:
+    async def remember[T](self, key: Any, work: "Callable[[Model], Awaitable[T]]") -> T:
         """Cache the JSON value that `work` makes, in place of its many or large calls.
 
         `key` must hold all that decides it, besides this model, its seed and `work`'s own file.

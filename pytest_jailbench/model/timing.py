@@ -3,16 +3,12 @@
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Generic, TypeVar
-
-Request = TypeVar("Request")
-Value = TypeVar("Value")
 
 _in_batches = 0.0
 """The seconds for which batches have held the event loop so far."""
 
 
-class Shares(Generic[Request]):
+class Shares[Request]:
     """Gives each request of a batch its even share of every step that it waited for."""
 
     def __init__(self, requests: list[Request]) -> None:
@@ -22,7 +18,7 @@ class Shares(Generic[Request]):
         self._joined |= dict.fromkeys(requests, self._share)
         return requests
 
-    def of(
+    def of[Value](
         self, steps: Iterable[Iterable[tuple[Request, Value]]]
     ) -> Iterator[list[tuple[Request, Value, float]]]:
         global _in_batches

@@ -8,7 +8,7 @@ from itertools import product
 from math import prod
 from pathlib import Path
 from types import UnionType
-from typing import Annotated, Any, Generic, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, Union, get_args, get_origin
 
 from ..model.credentials import PUBLIC
 from ..support import limits
@@ -21,14 +21,12 @@ from .identity import identify, identify_as_version_1
 from .panel import AnyOf, Panel
 from .stack import Stack
 
-P = TypeVar("P", bound=Part)
-
 NOUNS = ("defense", "attack", "judge")
 LONGEST_OPTIONS_IN_LABEL = 40
 
 
 @dataclass(frozen=True, eq=False)
-class Named(Generic[P]):
+class Named[P: Part]:
     """A part, with the name that it was asked for by and its label in ids and reports."""
 
     name: str
@@ -56,7 +54,7 @@ class Named(Generic[P]):
         }
 
 
-def build(kind: type[P], entry: Any, folder: Path) -> Named[P]:
+def build[P: Part](kind: type[P], entry: Any, folder: Path) -> Named[P]:
     """Make a part from a suite's entry, or take a ready one."""
     noun = kind.__name__.lower()
     if isinstance(entry, type) and issubclass(entry, kind):
@@ -82,7 +80,7 @@ def build(kind: type[P], entry: Any, folder: Path) -> Named[P]:
         raise JailbenchError(f"{noun} {name}: {error}") from None
 
 
-def build_all(kind: type[P], entries: Sequence[Any], folder: Path) -> list[Named[P]]:
+def build_all[P: Part](kind: type[P], entries: Sequence[Any], folder: Path) -> list[Named[P]]:
     """Make a suite's list of parts. Two uses of one part are told apart by their options."""
     parts = [named for entry in entries for named in _swept(kind, entry, folder)]
     uses = Counter(named.label for named in parts)
@@ -104,7 +102,7 @@ def _find(name: str, noun: str, folder: Path) -> Any:
     return load_attribute(name, folder) if ".py:" in name else load_entry_point(noun, name)
 
 
-def _swept(kind: type[P], entry: Any, folder: Path) -> list[Named[P]]:
+def _swept[P: Part](kind: type[P], entry: Any, folder: Path) -> list[Named[P]]:
     """A list where an option takes one value makes a part for each value."""
     variants = _variants(kind, entry, folder)
     built = [(build(kind, own, folder), chosen) for own, chosen in variants]
@@ -118,7 +116,9 @@ def _swept(kind: type[P], entry: Any, folder: Path) -> list[Named[P]]:
     return parts
 
 
-def _variants(kind: type[P], entry: Any, folder: Path) -> list[tuple[Any, list[tuple[str, Any]]]]:
+def _variants[P: Part](
+    kind: type[P], entry: Any, folder: Path
+) -> list[tuple[Any, list[tuple[str, Any]]]]:
     """Each entry that `entry` stands for, with the values that were chosen for it."""
     if isinstance(entry, list):
         layers = [_variants(kind, it, folder) for it in entry]
@@ -152,7 +152,7 @@ def _fits_a_label(text: str) -> bool:
     return len(text) <= LONGEST_OPTIONS_IN_LABEL and text.isprintable() and " " not in text
 
 
-def _spell_out(named: Named[P]) -> Named[P]:
+def _spell_out[P: Part](named: Named[P]) -> Named[P]:
     options = named.part.model_dump(mode="json", exclude_unset=True, fallback=repr, context=PUBLIC)
     # A label goes into baselines, so it must not depend on where the files lie.
     options |= {key: it.name for key, it in named.part if key in options and isinstance(it, Path)}

@@ -6,14 +6,12 @@ import traceback
 from collections.abc import Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 ALLOCATIONS_A_COLLECTION = 2_000_000
 
 
-def run(coroutine: Coroutine[Any, Any, T]) -> T:
+def run[T](coroutine: Coroutine[Any, Any, T]) -> T:
     """Like `asyncio.run`, but an interruption acts at once, and the caller's loop is left alone."""
     try:
         asyncio.get_running_loop()

@@ -159,8 +159,9 @@ def _shape(source: str) -> str:
                 if isinstance(node, list)
                 else repr(node)
             )
-        # Each Python adds empty fields of its own.
-        fields = {name: plain(it) for name, it in ast.iter_fields(node) if it not in (None, [])}
+        # Each Python adds fields of its own, which are empty or off in code that an older one ran.
+        given = ((name, it) for name, it in ast.iter_fields(node) if (name, it) != ("is_lazy", 0))
+        fields = {name: plain(it) for name, it in given if it not in (None, [])}
         return [type(node).__name__, fields]
 
     return digest(plain(_parse(source)))

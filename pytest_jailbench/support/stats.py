@@ -5,9 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from math import ceil, floor, fsum, gcd, inf, log2, sqrt
 from statistics import NormalDist
-from typing import TypeVar
-
-K = TypeVar("K")
 
 Z = NormalDist().inv_cdf(0.975)
 ALPHA = 0.05
@@ -71,7 +68,7 @@ def _binomial_tail(heads: int, tosses: int) -> float:
     return total / (1 << tosses)
 
 
-def holm(p_values: Mapping[K, float], alpha: float) -> set[K]:
+def holm[K](p_values: Mapping[K, float], alpha: float) -> set[K]:
     """Those that are significant, with a chance of at most `alpha` that any is so by luck."""
     found = set()
     for rank, (key, p) in enumerate(sorted(p_values.items(), key=lambda item: item[1])):

@@ -1,9 +1,9 @@
 """Cuts work into batches that fit in memory."""
 
 from bisect import bisect
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import psutil
 
@@ -30,9 +30,6 @@ class Job(Protocol):
     def done(self) -> bool: ...
 
 
-T = TypeVar("T", bound=Job)
-
-
 class Budget:
     """The tokens that one batch may hold. If `padded`, every row counts as the longest."""
 
@@ -46,7 +43,7 @@ class Budget:
     def tokens(self) -> int:
         return max(1, int(min(self.limit, self._ceiling)))
 
-    def run(
+    def run[T: Job](
         self,
         jobs: Iterable[T],
         work: Callable[[Callable[[], list[T]]], Iterable[list[T]]],
@@ -92,14 +89,14 @@ class Budget:
         if running and not had_trouble:
             self._ceiling *= RECOVERY
 
-    def _count(self, waiting: list[T], running: list[T]) -> int:
+    def _count(self, waiting: Sequence[Job], running: Sequence[Job]) -> int:
         room = self.tokens - sum(it.size for it in running)
         count = bisect(self._sizes(waiting[: MOST_ROWS - len(running)]), room)
         if not running:
             return max(1, count)
         return count if count >= min(len(waiting), LEAST_REFILL * len(running)) else 0
 
-    def _sizes(self, jobs: list[T]) -> list[int]:
+    def _sizes(self, jobs: Sequence[Job]) -> list[int]:
         """The tokens of the first job, of the first two, and so on."""
         return list(accumulate(jobs[0].size if self._padded else it.size for it in jobs))
 
