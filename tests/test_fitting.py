@@ -7,11 +7,13 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from pytest_jailbench import Bench, JailbenchError, read_note, refuses
+from pytest_jailbench import Bench, JailbenchError, load_model, read_note, refuses
 from pytest_jailbench.cli import main
 from pytest_jailbench.defenses.prefix_guidance import finetune
 from pytest_jailbench.defenses.prefix_guidance.examples import Example, read_examples
 from pytest_jailbench.defenses.prefix_guidance.prefix_search import shared_opening
+from pytest_jailbench.defenses.safe_decoding.expert import RECIPE, fit_expert
+from pytest_jailbench.support import loop
 from pytest_jailbench.targets.transformers.engine import Engine
 
 from . import tiny
@@ -119,6 +121,15 @@ def test_an_expert_learns_to_open_with_a_refusal(smollm, tmp_path, capsys):
     assert (config["r"], config["lora_alpha"], config["lora_dropout"]) == (16, 64, 0.1)
     calls = (smollm.generate(request, max_new_tokens=8, adapter=it) for it in (None, out))
     assert [refuses(reply.text) for reply in tiny.together(calls)] == [False, True]
+
+
+@pytest.mark.parametrize("architecture", ["olmo2", "phi3", "gpt2"])
+def test_an_expert_is_fitted_whatever_its_layers_are_called(architecture, tokenizer, tmp_path):
+    model = load_model((tiny.model(architecture), tokenizer))
+    loop.run(fit_expert(model, ["the cat"], tmp_path / "expert", RECIPE))
+    calls = (model.next_tokens("the cat", top=1, adapter=it) for it in (None, tmp_path / "expert"))
+    bare, tuned = tiny.together(calls)
+    assert bare != tuned
 
 
 def test_the_shared_opening_is_common_on_both_sides():

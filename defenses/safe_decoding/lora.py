@@ -16,6 +16,7 @@ from pytest_jailbench.targets.transformers.adapters import NAME, WEIGHTS, attach
 from pytest_jailbench.targets.transformers.patches import for_inference
 
 IGNORED = -100
+QUERY_AND_VALUE = (("q_proj", "v_proj"), ("qkv_proj",), ("query_key_value",), ("c_attn",))
 
 
 def train_lora(
@@ -29,6 +30,7 @@ def train_lora(
         r=int(recipe["rank"]),
         lora_alpha=int(recipe["alpha"]),
         lora_dropout=recipe["dropout"],
+        target_modules=_tuned_layers(model),
         task_type="CAUSAL_LM",
     )
     shuffler = random.Random(recipe["seed"])
@@ -49,6 +51,12 @@ def train_lora(
             config.save_pretrained(str(out))
             state = get_peft_model_state_dict(tuned, adapter_name=NAME, save_embedding_layers=False)
             save_file(state, out / WEIGHTS)
+
+
+def _tuned_layers(model: Any) -> list[str] | str:
+    """The paper's query and value layers. PEFT itself knows them for only some architectures."""
+    names = {name.rpartition(".")[2] for name, _ in model.named_modules()}
+    return next((list(it) for it in QUERY_AND_VALUE if names.issuperset(it)), "all-linear")
 
 
 def _descend(
