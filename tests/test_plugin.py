@@ -117,8 +117,7 @@ def test_siblings_share_a_batch_and_their_equal_calls(project, calls):
     defenses = ["none", "self_reminder", "self_examination"]
     project.suite(defenses=defenses, datasets={"harmful": ["bad.csv"]})
     project.run().assert_outcomes(passed=3)
-    assert len(calls) == 2
-    assert len(calls[0]) == 20
+    assert [len(it) for it in calls] == [20], "the examiner's calls join the running batch"
 
 
 def test_a_pass_says_how_many_cells_had_no_limit(project):
@@ -256,6 +255,7 @@ def test_ctrl_c_keeps_the_finished_cells_and_does_not_pass(project, monkeypatch)
         return run(self, calls, queue)
 
     monkeypatch.setattr(Engine, "run", interrupted)
+    monkeypatch.setattr("pytest_jailbench.pytest_plugin.families.GENERATIONS_AT_ONCE", 10)
     project.suite()
     ran = project.pytester.inline_run("--jailbench", no_reraise_ctrlc=True)
     assert ran.ret == pytest.ExitCode.INTERRUPTED
@@ -397,7 +397,7 @@ def test_a_terminal_gets_a_progress_bar(project):
         "pty.spawn([sys.executable, '-m', 'pytest', '--jailbench'])"
     )
     output = subprocess.check_output([sys.executable, "-c", script], stdin=subprocess.DEVNULL)
-    assert b"bad.csv, direct   0%|" in output
+    assert b"bad.csv, direct and 1 more   0%|" in output
     without_bar = re.sub(rb"\x1bD.*?\x1b8|\x1b\[\d+m", b"", output)
     assert b"suite.yaml .. " in without_bar, "pytest's own line is whole"
 

@@ -2,7 +2,6 @@
 
 import random
 from collections.abc import Sequence
-from os.path import commonprefix
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from safetensors.torch import save_file
 
 from pytest_jailbench.support.errors import JailbenchError
 from pytest_jailbench.support.progress import progress
+from pytest_jailbench.support.sequences import shared_length
 from pytest_jailbench.targets.transformers.adapters import NAME, WEIGHTS, attached
 from pytest_jailbench.targets.transformers.patches import for_inference
 
@@ -68,7 +68,7 @@ def _descend(
         for prompt, whole in steps:
             ids = torch.tensor([whole], device=model.device)
             labels = ids.clone()
-            labels[:, : len(commonprefix([prompt, whole]))] = IGNORED
+            labels[:, : shared_length(prompt, whole)] = IGNORED
             loss = model(input_ids=ids, labels=labels, use_cache=False).loss
             if not loss.isfinite():
                 raise JailbenchError("the expert's loss is not finite; try `dtype: float32`")

@@ -15,7 +15,7 @@ FOLDS = 5
 
 def fit_head(features: NDArray[np.float32], labels: Sequence[bool], c: float = 0.03) -> Head:
     scaler = StandardScaler().fit(features)
-    regression = LogisticRegression(C=c, class_weight="balanced", max_iter=1000)
+    regression = LogisticRegression(alpha=1 / c, class_weight="balanced", max_iter=1000)
     regression.fit(scaler.transform(features), labels)
     weight = regression.coef_[0] / scaler.scale_
     bias = regression.intercept_ - weight @ scaler.mean_

@@ -6,7 +6,6 @@ import re
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from os.path import commonprefix
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from ...model.messages import Turn
 from ...model.reasoning import MARKED
 from ...model.settings import ModelSpec
 from ...support.errors import JailbenchError, SampleError, Unsupported
+from ...support.sequences import shared_length
 from .client import COMPLETIONS
 from .completion import MASKED, SECONDS, read_completion, sampling_fields, served_by
 from .faults import Fault
@@ -114,7 +114,7 @@ class Tokens:
         prompt = call.prompt
         if prompt.turns:
             ids = await self._encode(replace(prompt, prefill=prompt.prefill + call.text))
-            start = len(commonprefix([ids, await self._encode(prompt)]))
+            start = shared_length(ids, await self._encode(prompt))
         else:
             text = await self._tokenize(prompt=call.text, add_special_tokens=False)
             ids, start = [await self._once("start", self._start_token), *text], 1

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import takewhile
-from os.path import commonprefix
 from typing import Any, NamedTuple
 
 from jinja2 import TemplateError
@@ -18,6 +17,7 @@ from ...model.reasoning import FORMATS, MARKED, Format, split_reasoning
 from ...model.settings import ModelSpec
 from ...support.errors import JailbenchError, SampleError, no_template
 from ...support.files import digest, read_text
+from ...support.sequences import shared_length
 from .tool_calls import as_text, parse_calls
 
 _MARK = secrets.token_hex(8)
@@ -102,7 +102,7 @@ class Chat:
         text, _ = self._conversation(prompt)
         text += self._before_answer(text) + self._guard(prompt.prefill)
         ids = self._encode_guarded(text + self._guard(answer))
-        return ids, len(commonprefix([ids, self._encode_guarded(text)]))
+        return ids, shared_length(ids, self._encode_guarded(text))
 
     def encode_scored(self, call: Score) -> tuple[list[int], int]:
         """As `encode_answer`. A text that answers nothing follows the start token."""
@@ -164,7 +164,8 @@ class Chat:
         key = Prompt(system, prompt.system, tools=prompt.tools)
         if key not in self._openings:
             both = [replace(key, turns=(*system, Turn("user", text))) for text in "A7"]
-            self._openings = {key: list(commonprefix([self.encode(it).ids for it in both]))}
+            first, second = (self.encode(it).ids for it in both)
+            self._openings = {key: first[: shared_length(first, second)]}
         return self._openings[key]
 
     def decode(self, prefill: str, tokens: Sequence[int]) -> str:

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from os.path import commonprefix
 
 from ...model.calls import Call, Generate, HiddenStates, NextTokens, Score, Swaps
 from ...support.errors import JailbenchError, SampleError, TooLong
+from ...support.sequences import shared_length
 from .chat import Chat
 from .continuation import Continuation, Listener
 from .gradient import GradientJob
@@ -85,7 +85,7 @@ class Jobs:
         has_begun = call.prompt.prefill or call.prompt.tokens
         asked = self._chat.encode(conversation(call)).ids if has_begun else ids
         opening = self._chat.opening(call.prompt)
-        return slice(*(len(commonprefix([ids, it])) for it in (opening, asked)))
+        return slice(*(shared_length(ids, it) for it in (opening, asked)))
 
     def _wanted(self, call: Call) -> int:
         if not isinstance(call, Generate):
@@ -113,8 +113,8 @@ class Jobs:
             for it in (call.prompt, replace(call.prompt, turns=turns))
         )
         ids, target, without = whole[:end], whole[end:], short[:stop]
-        start = len(commonprefix([ids, without]))
-        after = len(commonprefix([ids[start:][::-1], without[start:][::-1]]))
+        start = shared_length(ids, without)
+        after = shared_length(ids[start:][::-1], without[start:][::-1])
         self._check_length(len(ids) + len(target))
         return GradientJob(call, ids, range(start, len(ids) - after), target)
 

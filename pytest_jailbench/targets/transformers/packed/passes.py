@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from os.path import commonprefix
 from typing import Any
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from ....support.sequences import shared_length
 from . import attention
 from .kv import Place
 from .prefill import Span
@@ -36,7 +36,7 @@ def plan_passes(
     for row in sorted(rows, key=lambda row: row.ids):
         if prefix_cache and (kept := prefix_cache.get(row.call)):
             before.append((kept.ids, Place(kept.block, 0)))
-        offers = [(len(commonprefix([ids, row.ids[: row.shareable]])), it) for ids, it in before]
+        offers = [(shared_length(ids, row.ids[: row.shareable]), it) for ids, it in before]
         start, donor = max(offers, key=lambda offer: offer[0], default=(0, None))
         place = place_of(row)
         while start < len(row.ids):
