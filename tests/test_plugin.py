@@ -400,6 +400,7 @@ def test_a_terminal_gets_a_progress_bar(project):
     assert b"bad.csv, direct and 1 more   0%|" in output
     without_bar = re.sub(rb"\x1bD.*?\x1b8|\x1b\[\d+m", b"", output)
     assert b"suite.yaml .. " in without_bar, "pytest's own line is whole"
+    assert b"leaked" not in output
 
 
 HOST = """

@@ -1,5 +1,6 @@
 """Settings that save a tenth of a short run, for a process that runs nothing but suites."""
 
+import atexit
 import ctypes
 import gc
 import platform
@@ -24,7 +25,13 @@ def tune_if_ours(session: pytest.Session) -> None:
         return
     gc.set_threshold(ALLOCATIONS_A_COLLECTION)
     # pytest ends with several full collections, over every record and all of torch's objects.
-    session.config.add_cleanup(gc.freeze)
+    session.config.add_cleanup(_freeze)
     if platform.libc_ver()[0] == "glibc":  # it would hand each tensor's pages back to the system
         ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 32 << 20)
         ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 512 << 20)
+
+
+def _freeze() -> None:
+    gc.freeze()
+    if "triton" in sys.modules:  # it would print each of its objects that is left at the exit
+        atexit.register(gc.unfreeze)

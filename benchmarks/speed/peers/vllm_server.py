@@ -4,12 +4,14 @@ It prints the seconds from the first request to the last answer, once the server
 """
 
 import json
+import os
 import sys
 import time
 from pathlib import Path
 
 from pytest_jailbench import Bench, load_model
 
+os.environ.setdefault("VLLM_CPU_NUM_OF_RESERVED_CPU", "0")  # or it leaves a core idle
 work = json.loads(Path(sys.argv[1]).read_text())
 options = {"enforce_eager": True, "max_model_len": 4096}
 keys = {"engine": "vllm", "command": sys.argv[2], "options": options, "cache": False}
