@@ -6,6 +6,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from functools import cache
+from math import nan
 from pathlib import Path
 
 from measure import Measured, measure
@@ -121,7 +122,7 @@ def _beside_generate(options: Namespace, work: dict) -> Rows:
 def _beside_vllm(options: Namespace, work: dict) -> Rows:
     if options.vllm:
         found = _script(options, "peers/vllm_server.py", work, options.vllm)
-        yield "vLLM, already running", found._replace(seconds=float(found.output))
+        yield "vLLM, already running", Measured(float(found.output), nan, "")  # memory is not seen
 
 
 def _work(options: Namespace, size: str, texts: list[str], **keys: object) -> dict:
